@@ -97,8 +97,7 @@ void AddressSpace::expect_idle(uint64_t address, const char* action) const {
     if (user.known()) continue;
     return violate(SIM_VIOLATION_UNMAP_PENDING, std::string(action) + " of " + hex(address) +
                                                     " under pending work: nothing has shown that " +
-                                                    "stream " + hex(user.stream->handle) +
-                                                    " has finished with it");
+                                                    user.stream->name() + " has finished with it");
   }
 }
 

@@ -118,7 +118,7 @@ void Captures::replay(Stream& stream, const Graph& graph) {
   Contexts::order_implicitly(stream);
   std::vector<Stream*> lanes{&stream};
   while (lanes.size() < graph.lanes) {
-    lanes.push_back(&the<Contexts>().create_stream(*stream.context, CU_STREAM_NON_BLOCKING, 0));
+    lanes.push_back(&the<Contexts>().create_hidden_stream(*stream.context, CU_STREAM_NON_BLOCKING));
   }
   std::unordered_map<size_t, Mark> marks;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
@@ -148,6 +148,10 @@ void Captures::forbid_implicit_use(const Stream& stream) {
 
 void Captures::forbid_waiting_for(Stream& stream) {
   forbid_implicit_use(stream);
+  forbid_while_captured(stream);
+}
+
+void Captures::forbid_while_captured(const Stream& stream) {
   if (stream.capture) invalidate(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 

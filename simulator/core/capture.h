@@ -40,7 +40,10 @@ struct Capture {
 // Each `forbid_` call that refuses also invalidates the captures that it is refused for.
 class Captures {
  public:
-  bool any_open() const { return any_open_; }  // Needs no lock.
+  // The id of a stream that is sure to be alive and in no capture, or 0. Needs no lock.
+  uint64_t find_uncaptured(CUstream handle) const {
+    return any_open_ ? 0 : the<Contexts>().find_stream_id(handle);
+  }
 
   void begin(Stream& stream, CUstreamCaptureMode mode);
   GraphRef end(Stream& stream);
@@ -56,6 +59,8 @@ class Captures {
   void forbid_waiting_for(Stream& stream);
   void forbid_waiting_for(const Context& context);
   static void forbid_waiting_for(const Event& event);
+  // For calls that no thread may make on a capturing stream, in any mode.
+  static void forbid_while_captured(const Stream& stream);
   // For calls that a capture would miss, which need the thread to be in relaxed mode.
   void forbid_unsafe_call();
   // For calls that the capturing thread may not make in any mode.

@@ -13,8 +13,13 @@ struct PerThreadStreamOwner {
   ~PerThreadStreamOwner() {
     const std::lock_guard lock(the<Machine>().mutex);
     if (!the<Machine>().forked) the<Contexts>().end_thread(this_thread_id());
+    this_thread().per_thread_id = 0;
   }
 };
+
+bool was_created_by_program(const Stream& stream) {
+  return !is_default_stream(to_pointer<CUstream>(stream.handle));
+}
 
 }  // namespace
 
@@ -43,10 +48,13 @@ Context* Contexts::find_primary(CUcontext handle) {
   return nullptr;
 }
 
-bool Contexts::is_surely_live(CUstream handle) const {
-  if (!is_default_stream(handle)) return live_handles_[slot_of(to_number(handle))] == to_number(handle);
-  const Context* context = this_thread().top();
-  return context != nullptr && context->alive;
+uint64_t Contexts::find_stream_id(CUstream handle) const {
+  if (!is_default_stream(handle)) return handles_.id_of(to_number(handle));
+  const ThreadState& thread = this_thread();
+  const Context* context = thread.top();
+  if (context == nullptr || !context->alive) return 0;
+  if (handle != CU_STREAM_PER_THREAD) return context->legacy_id;
+  return thread.legacy_id == context->legacy_id ? thread.per_thread_id : 0;
 }
 
 Context& Contexts::context(CUcontext handle) {
@@ -67,6 +75,7 @@ void Contexts::start(Context& context, int device) {
   context.device = device;
   context.id = new_handle();
   context.legacy = std::make_shared<Stream>();
+  context.legacy_id = context.legacy->id = new_handle();
   context.legacy->handle = to_number(CU_STREAM_LEGACY);
   context.legacy->context = &context;
   context.alive = true;
@@ -85,7 +94,7 @@ void Contexts::synchronize(Context& context) {
     all.add(stream.seen);
   };
   include(*context.legacy);
-  for (const auto& [handle, stream] : streams_) {
+  for (const auto& [id, stream] : streams_) {
     if (stream->context == &context) include(*stream);
   }
   for (const Point& point : all.points()) the<Scheduler>().wait(point);
@@ -93,27 +102,40 @@ void Contexts::synchronize(Context& context) {
 }
 
 Stream& Contexts::stream(CUstream handle) {
-  if (handle == CU_STREAM_PER_THREAD) {
-    thread_local const PerThreadStreamOwner owner;
-    Context& context = current_context();
-    StreamRef& stream = context.per_thread[this_thread_id()];
-    if (!stream) stream = create_stream(context, CU_STREAM_DEFAULT, 0).shared_from_this();
-    return *stream;
-  }
+  if (handle == CU_STREAM_PER_THREAD) return per_thread_stream();
   if (is_default_stream(handle)) return *current_context().legacy;
-  const auto found = streams_.find(to_number(handle));
+  const auto found = streams_.find(handles_.id_of(to_number(handle)));
   require(found != streams_.end(), CUDA_ERROR_INVALID_HANDLE);
   return *found->second;
 }
 
+Stream& Contexts::per_thread_stream() {
+  thread_local const PerThreadStreamOwner owner;
+  Context& context = current_context();
+  StreamRef& stream = context.per_thread[this_thread_id()];
+  if (!stream) {
+    stream = create_hidden_stream(context, CU_STREAM_DEFAULT).shared_from_this();
+    stream->handle = to_number(CU_STREAM_PER_THREAD);
+  }
+  this_thread().per_thread_id = stream->id;
+  this_thread().legacy_id = context.legacy_id;
+  return *stream;
+}
+
 Stream& Contexts::create_stream(Context& context, unsigned flags, int priority) {
+  require(!handles_.exhausted(), CUDA_ERROR_OUT_OF_MEMORY);
+  Stream& stream = create_hidden_stream(context, flags);
+  stream.handle = handles_.open(stream.id);
+  stream.priority = priority;
+  return stream;
+}
+
+Stream& Contexts::create_hidden_stream(Context& context, unsigned flags) {
   const auto stream = std::make_shared<Stream>();
-  stream->handle = new_handle();
+  stream->id = new_handle();
   stream->context = &context;
   stream->flags = flags;
-  stream->priority = priority;
-  streams_[stream->handle] = stream;
-  live_handles_[slot_of(stream->handle)] = stream->handle;
+  streams_[stream->id] = stream;
   if (flags != CU_STREAM_NON_BLOCKING) context.blocking.push_back(stream);
   return *stream;
 }
@@ -128,8 +150,8 @@ void Contexts::destroy_stream(Stream& stream) {
   context.orphans.add(last.before);
   stream.seen = {};  // Streams that have waited for each other would keep each other alive.
   std::erase(context.blocking, last.point.stream);
-  live_handles_[slot_of(stream.handle)] = 0;
-  streams_.erase(stream.handle);
+  if (was_created_by_program(stream)) handles_.close(stream.handle);
+  streams_.erase(stream.id);
 }
 
 void Contexts::order_implicitly(Stream& stream) {
@@ -165,16 +187,14 @@ void Contexts::reset() {
     forget_streams(context);
     start(context, context.device);
   }
+  handles_.reset();
   peers = {};
 }
 
 void Contexts::count_live(uint64_t& stream_count, uint64_t& retain_count) const {
-  stream_count = streams_.size();
-  for (const Context& context : created_) stream_count -= context.per_thread.size();
-  for (const Context& context : primaries_) {
-    stream_count -= context.per_thread.size();
-    retain_count += context.retains;
-  }
+  stream_count = std::count_if(streams_.begin(), streams_.end(),
+                               [](const auto& entry) { return was_created_by_program(*entry.second); });
+  for (const Context& context : primaries_) retain_count += context.retains;
 }
 
 void Contexts::forget_streams(Context& context) {
@@ -183,7 +203,7 @@ void Contexts::forget_streams(Context& context) {
   std::erase_if(streams_, [&](const auto& entry) {
     if (entry.second->context != &context) return false;
     entry.second->seen = {};
-    live_handles_[slot_of(entry.first)] = 0;
+    if (was_created_by_program(*entry.second)) handles_.close(entry.second->handle);
     return true;
   });
   context.legacy->seen = {};

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "simulator/core/stream.h"
+#include "simulator/core/stream_handles.h"
 
 namespace sim {
 
@@ -17,8 +18,9 @@ struct Context {
   uint64_t id = 0;
   uint64_t retains = 0;  // Primary contexts only.
   StreamRef legacy;
-  std::vector<StreamRef> blocking;  // The streams that synchronise with the legacy stream.
-  Clock orphans;                    // The last work of destroyed streams.
+  std::atomic<uint64_t> legacy_id = 0;  // A copy of its id, for readers that hold no lock.
+  std::vector<StreamRef> blocking;      // The streams that synchronise with the legacy stream.
+  Clock orphans;                        // The last work of destroyed streams.
   std::unordered_map<uint64_t, StreamRef> per_thread;
 };
 
@@ -37,6 +39,9 @@ struct ThreadState {
   size_t depth;
   CUstreamCaptureMode capture_mode;
   uint64_t id;
+  // The per-thread stream that it used last, and the legacy stream of the same context.
+  uint64_t per_thread_id;
+  uint64_t legacy_id;
 
   Context* top() const { return depth == 0 ? nullptr : stack[depth - 1]; }
 };
@@ -49,7 +54,7 @@ class Contexts {
  public:
   // These three need no lock. The first two may miss what the locked look-ups find.
   Context* find_primary(CUcontext handle);
-  bool is_surely_live(CUstream handle) const;
+  uint64_t find_stream_id(CUstream handle) const;  // 0 if it finds none.
   Context& primary(int device) { return primaries_[device]; }
 
   Context& context(CUcontext handle);
@@ -62,6 +67,8 @@ class Contexts {
   // Takes the handles of the default streams too.
   Stream& stream(CUstream handle);
   Stream& create_stream(Context& context, unsigned flags, int priority);
+  // A stream of the simulator's own, which takes no handle.
+  Stream& create_hidden_stream(Context& context, unsigned flags);
   void destroy_stream(Stream& stream);
   // Call before anything joins a stream: the legacy stream and the blocking ones wait for each other.
   static void order_implicitly(Stream& stream);
@@ -75,14 +82,13 @@ class Contexts {
   std::array<uint32_t, kMaxDevices> peers{};  // For each device, those whose cuMemAlloc memory it may use.
 
  private:
-  static constexpr size_t kSlots = 1024;
-  static size_t slot_of(uint64_t handle) { return (handle >> 4) % kSlots; }
+  Stream& per_thread_stream();
   void forget_streams(Context& context);
 
   std::array<Context, kMaxDevices> primaries_;
   std::deque<Context> created_;
-  std::unordered_map<uint64_t, StreamRef> streams_;
-  std::array<std::atomic<uint64_t>, kSlots> live_handles_{};
+  std::unordered_map<uint64_t, StreamRef> streams_;  // By id; all but the legacy streams.
+  StreamHandles handles_;
 };
 
 inline CUcontext handle_of(Context* context) { return reinterpret_cast<CUcontext>(context); }

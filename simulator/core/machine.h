@@ -32,7 +32,7 @@ struct Machine {
 inline const sim_config& config() { return the<Machine>().config; }
 inline sim_counters& counters() { return the<Machine>().counters; }
 
-// A number that no other handle has had, so a stale handle is always recognised. It is spaced like a pointer.
+// A number that no other handle or id has had, so a stale one is recognised. It is spaced like a pointer.
 inline uint64_t new_handle() { return (the<Machine>().next_serial++ + 0xff) << 4; }
 
 inline void require_device(int device) {

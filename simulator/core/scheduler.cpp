@@ -67,7 +67,7 @@ void Scheduler::wait(const Point& point) {
   while (!changed_.wait_for(the<Machine>().mutex, patience, [&] { return drive(point); })) {
     if (host_functions_ > 0) continue;
     violate(SIM_VIOLATION_DEADLOCK,
-            "the host waits for stream " + hex(point.stream->handle) + ", which a parked stream holds up");
+            "the host waits for " + point.stream->name() + ", which a parked stream holds up");
     throw Refusal{CUDA_ERROR_TIMEOUT};
   }
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "simulator/core/machine.h"
+
 namespace sim {
 
 bool Point::completed() const { return !stream || stream->completed >= ticket; }
@@ -41,6 +43,10 @@ void Mark::learn() const {
 
 bool Stream::follows(const Point& point) const {
   return point.stream.get() == this || point.known() || seen.covers(point);
+}
+
+std::string Stream::name() const {
+  return (handle != 0 ? "stream " + hex(handle) : "a graph's branch") + " (id " + std::to_string(id) + ")";
 }
 
 }  // namespace sim

@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "simulator/core/base.h"
@@ -62,8 +63,11 @@ struct Stream : std::enable_shared_from_this<Stream> {
   Mark mark() { return {end(), seen}; }
   // Whether the next operation here is sure to start after `point`.
   bool follows(const Point& point) const;
+  // For messages. It has the id too, since a handle alone may stand for several streams.
+  std::string name() const;
 
-  uint64_t handle = 0;
+  uint64_t id = 0;
+  uint64_t handle = 0;  // 0 for the branches of a graph's replay, which the program cannot name.
   Context* context = nullptr;
   unsigned flags = 0;
   int priority = 0;

@@ -25,7 +25,7 @@ bool admit(const Work& work, const Use& use, const Point& user, View* view) {
   const int device = use.device.value_or(user.stream->context->device);
   const auto describe = [&](uint64_t address) {
     const char* verb = writes ? " writes " : use.mode == Use::Mode::kRead ? " reads " : " uses ";
-    return work.name + (" on stream " + hex(user.stream->handle)) + verb + hex(address);
+    return work.name + (" on " + user.stream->name()) + verb + hex(address);
   };
 
   bool raced = false;
@@ -53,8 +53,7 @@ bool admit(const Work& work, const Use& use, const Point& user, View* view) {
     if (conflict && !std::exchange(raced, true)) {
       violate(SIM_VIOLATION_RACE, describe(entry->first + conflict->offset) + ", unordered with a " +
                                       (conflict->other_wrote ? "write" : "read") +
-                                      " of the same physical byte on stream " +
-                                      hex(conflict->other.stream->handle));
+                                      " of the same physical byte on " + conflict->other.stream->name());
     }
     if (view != nullptr) {
       view->append(physical.store, physical.piece + offset, size);

@@ -22,7 +22,7 @@ CUstreamCaptureStatus capture_status(const Stream& stream) {
 }  // namespace
 
 SIM_EXPORT CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-  if (status == nullptr || the<Captures>().any_open() || !the<Contexts>().is_surely_live(handle) ||
+  if (status == nullptr || the<Captures>().find_uncaptured(handle) == 0 ||
       !skip_lock("cuStreamIsCapturing")) {
     return enter("cuStreamIsCapturing",
                  [&] { out(status) = capture_status(the<Contexts>().stream(handle)); });

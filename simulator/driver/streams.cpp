@@ -80,9 +80,15 @@ SIM_EXPORT CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
 }
 
 SIM_EXPORT CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+  const uint64_t found = the<Captures>().find_uncaptured(handle);
+  if (id != nullptr && found != 0 && skip_lock("cuStreamGetId")) {
+    *id = found;
+    return CUDA_SUCCESS;
+  }
   return enter("cuStreamGetId", [&] {
     const Stream& stream = the<Contexts>().stream(handle);
-    out(id) = &stream == stream.context->legacy.get() ? stream.context->id : stream.handle;
+    Captures::forbid_while_captured(stream);
+    out(id) = stream.id;
   });
 }
 

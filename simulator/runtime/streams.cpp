@@ -48,6 +48,10 @@ SIM_EXPORT cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority)
   return with_context(cuStreamGetPriority, stream, priority);
 }
 
+SIM_EXPORT cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) {
+  return with_context(cuStreamGetId, stream, id);
+}
+
 SIM_EXPORT cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
   return with_context(cuLaunchHostFunc, stream, function, argument);
 }
@@ -101,8 +105,7 @@ SIM_EXPORT cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHa
 // counted.
 SIM_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   CUstreamCaptureStatus found = CU_STREAM_CAPTURE_STATUS_NONE;
-  const bool usual = the<Machine>().status == CUDA_SUCCESS && !the<Captures>().any_open() &&
-                     the<Contexts>().is_surely_live(stream);
+  const bool usual = the<Machine>().status == CUDA_SUCCESS && the<Captures>().find_uncaptured(stream) != 0;
   const cudaError_t error = usual ? cudaSuccess : with_context(cuStreamIsCapturing, stream, &found);
   *status = static_cast<cudaStreamCaptureStatus>(found);
   return error;

@@ -91,6 +91,12 @@ class Device : public testing::Test {
     return stream;
   }
 
+  static unsigned long long id_of(CUstream stream) {
+    unsigned long long id = 0;
+    EXPECT_OK(cuStreamGetId(stream, &id));
+    return id;
+  }
+
   CUstream peer_stream() {
     EXPECT_OK(cuCtxPushCurrent(contexts_[1]));
     CUstream stream = new_stream();
