@@ -34,6 +34,14 @@
   X(cuCtxGetId, cuCtxGetId, 12000)                                                         \
   X(cuCtxSynchronize, cuCtxSynchronize, 2000)                                              \
   X(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000)                                    \
+  X(cuDeviceGetDevResource, cuDeviceGetDevResource, 12040)                                 \
+  X(cuDevSmResourceSplitByCount, cuDevSmResourceSplitByCount, 12040)                       \
+  X(cuDevResourceGenerateDesc, cuDevResourceGenerateDesc, 12040)                           \
+  X(cuGreenCtxCreate, cuGreenCtxCreate, 12040)                                             \
+  X(cuGreenCtxDestroy, cuGreenCtxDestroy, 12040)                                           \
+  X(cuCtxFromGreenCtx, cuCtxFromGreenCtx, 12040)                                           \
+  X(cuGreenCtxStreamCreate, cuGreenCtxStreamCreate, 12050)                                 \
+  X(cuStreamGetGreenCtx, cuStreamGetGreenCtx, 12040)                                       \
   X(cuMemGetInfo, cuMemGetInfo_v2, 3020)                                                   \
   X(cuMemGetAllocationGranularity, cuMemGetAllocationGranularity, 10020)                   \
   X(cuMemAddressReserve, cuMemAddressReserve, 10020)                                       \

@@ -48,7 +48,7 @@ void Captures::forbid(Affected affected, CUresult error) {
 }
 
 void Captures::begin(Stream& stream, CUstreamCaptureMode mode) {
-  require(&stream != stream.context->legacy.get(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  require(!is_legacy(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE);
   const auto& capture = open_.emplace_back(std::make_shared<Capture>());
   capture->id = new_handle();
@@ -89,7 +89,7 @@ bool Captures::wait(Stream& stream, const Event& event) {
     return true;
   }
   require(!event.capture->ended);
-  if (&stream == stream.context->legacy.get()) invalidate(*event.capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (is_legacy(stream)) invalidate(*event.capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
   if (!stream.capture) join(event.capture, stream);
   if (stream.capture != event.capture) invalidate(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
 
@@ -133,9 +133,8 @@ void Captures::replay(Stream& stream, const Graph& graph) {
 
 bool Captures::meets_capture_implicitly(const Stream& stream) {
   const auto& blocking = stream.context->blocking;
-  return &stream == stream.context->legacy.get() &&
-         std::any_of(blocking.begin(), blocking.end(),
-                     [](const StreamRef& other) { return !!other->capture; });
+  return is_legacy(stream) && std::any_of(blocking.begin(), blocking.end(),
+                                          [](const StreamRef& other) { return !!other->capture; });
 }
 
 void Captures::forbid_implicit_use(const Stream& stream) {
@@ -159,7 +158,7 @@ void Captures::forbid_waiting_for(const Context& context) {
   forbid(
       [&](const Capture& capture) {
         return std::any_of(capture.streams.begin(), capture.streams.end(),
-                           [&](const StreamRef& stream) { return stream->context == &context; });
+                           [&](const StreamRef& stream) { return context.covers(*stream); });
       },
       CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }

@@ -59,6 +59,9 @@ uint64_t Contexts::find_stream_id(CUstream handle) const {
 
 Context& Contexts::context(CUcontext handle) {
   if (Context* found = find_primary(handle)) return *found;
+  for (Context& green : greens_) {
+    if (handle_of(&green) == handle && green.alive) return green;
+  }
   const auto found = std::find_if(created_.rbegin(), created_.rend(), [&](Context& context) {
     return handle_of(&context) == handle && context.alive;
   });
@@ -78,6 +81,7 @@ void Contexts::start(Context& context, int device) {
   context.legacy_id = context.legacy->id = new_handle();
   context.legacy->handle = to_number(CU_STREAM_LEGACY);
   context.legacy->context = &context;
+  if (context.is_green()) context.legacy->flags = CU_STREAM_NON_BLOCKING;
   context.alive = true;
 }
 
@@ -87,7 +91,53 @@ void Contexts::destroy(Context& context) {
   the<AddressSpace>().release_owned_by(context);
 }
 
+Context& Contexts::retain_primary(int device) {
+  Context& context = primaries_[device];
+  if (context.retains++ == 0) start(context, device);
+  return context;
+}
+
+void Contexts::release_primary(int device) {
+  Context& context = primaries_[device];
+  const uint64_t held_by_greens = std::count_if(greens_.begin(), greens_.end(), [&](const Context& green) {
+    return green.alive && green.device == device;
+  });
+  require(context.retains > held_by_greens, CUDA_ERROR_INVALID_CONTEXT);
+  if (context.retains == 1) destroy(context);
+  --context.retains;
+}
+
+Context& Contexts::green(CUgreenCtx handle) {
+  const auto found = std::find_if(greens_.begin(), greens_.end(),
+                                  [&](Context& green) { return green_handle_of(green) == handle; });
+  require(found != greens_.end(), CUDA_ERROR_INVALID_CONTEXT);
+  require(found->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  return *found;
+}
+
+Context& Contexts::create_green(int device) {
+  if (destroyed_greens_.empty()) destroyed_greens_.push_back(&greens_.emplace_back());
+  Context& green = *destroyed_greens_.back();
+  destroyed_greens_.pop_back();
+  green.primary = &retain_primary(device);
+  start(green, device);
+  return green;
+}
+
+void Contexts::destroy_green(Context& green) {
+  green.primary->orphans.add(work_in(green));
+  forget_streams(green);
+  destroyed_greens_.push_back(&green);
+  release_primary(green.device);
+}
+
 void Contexts::synchronize(Context& context) {
+  const Clock all = work_in(context);
+  for (const Point& point : all.points()) the<Scheduler>().wait(point);
+  all.learn();
+}
+
+Clock Contexts::work_in(const Context& context) const {
   Clock all = context.orphans;
   const auto include = [&](Stream& stream) {
     all.add(stream.end());
@@ -95,15 +145,20 @@ void Contexts::synchronize(Context& context) {
   };
   include(*context.legacy);
   for (const auto& [id, stream] : streams_) {
-    if (stream->context == &context) include(*stream);
+    if (context.covers(*stream)) include(*stream);
   }
-  for (const Point& point : all.points()) the<Scheduler>().wait(point);
-  all.learn();
+  for (const Context& green : greens_) {
+    if (!green.alive || green.primary != &context) continue;
+    all.add(green.orphans);
+    include(*green.legacy);
+  }
+  return all;
 }
 
 Stream& Contexts::stream(CUstream handle) {
   if (handle == CU_STREAM_PER_THREAD) return per_thread_stream();
   if (is_default_stream(handle)) return *current_context().legacy;
+  require(!handles_.is_retired(to_number(handle)), CUDA_ERROR_CONTEXT_IS_DESTROYED);
   const auto found = streams_.find(handles_.id_of(to_number(handle)));
   require(found != streams_.end(), CUDA_ERROR_INVALID_HANDLE);
   return *found->second;
@@ -112,6 +167,7 @@ Stream& Contexts::stream(CUstream handle) {
 Stream& Contexts::per_thread_stream() {
   thread_local const PerThreadStreamOwner owner;
   Context& context = current_context();
+  require(!context.is_green(), CUDA_ERROR_INVALID_HANDLE);
   StreamRef& stream = context.per_thread[this_thread_id()];
   if (!stream) {
     stream = create_hidden_stream(context, CU_STREAM_DEFAULT).shared_from_this();
@@ -134,9 +190,9 @@ Stream& Contexts::create_hidden_stream(Context& context, unsigned flags) {
   const auto stream = std::make_shared<Stream>();
   stream->id = new_handle();
   stream->context = &context;
-  stream->flags = flags;
+  stream->flags = context.is_green() ? unsigned{CU_STREAM_NON_BLOCKING} : flags;
   streams_[stream->id] = stream;
-  if (flags != CU_STREAM_NON_BLOCKING) context.blocking.push_back(stream);
+  if (stream->flags != CU_STREAM_NON_BLOCKING) context.blocking.push_back(stream);
   return *stream;
 }
 
@@ -160,7 +216,7 @@ void Contexts::order_implicitly(Stream& stream) {
     if (other.known < other.submitted) the<Scheduler>().enqueue_wait(stream, other.mark());
   };
   const Context& context = *stream.context;
-  if (&stream != context.legacy.get()) return wait_for(*context.legacy);
+  if (!is_legacy(stream)) return wait_for(*context.legacy);
   for (const StreamRef& other : context.blocking) wait_for(*other);
 }
 
@@ -182,10 +238,15 @@ void Contexts::reset() {
   for (Context& context : created_) {
     if (context.alive) forget_streams(context);
   }
+  for (Context& green : greens_) {
+    if (!green.alive) continue;
+    forget_streams(green);
+    destroyed_greens_.push_back(&green);
+    --green.primary->retains;
+  }
   for (Context& context : primaries_) {
-    if (!context.alive) continue;
-    forget_streams(context);
-    start(context, context.device);
+    if (context.alive) forget_streams(context);
+    if (context.retains > 0) start(context, context.device);
   }
   handles_.reset();
   peers = {};
@@ -203,7 +264,9 @@ void Contexts::forget_streams(Context& context) {
   std::erase_if(streams_, [&](const auto& entry) {
     if (entry.second->context != &context) return false;
     entry.second->seen = {};
-    if (was_created_by_program(*entry.second)) handles_.close(entry.second->handle);
+    if (!was_created_by_program(*entry.second)) return true;
+    // The driver leaks the streams of a green context, so their handles do not come back.
+    context.is_green() ? handles_.retire(entry.second->handle) : handles_.close(entry.second->handle);
     return true;
   });
   context.legacy->seen = {};

@@ -11,13 +11,22 @@
 
 namespace sim {
 
-// Never freed, so a stale handle can be recognised.
+// Never freed, so a stale handle can be recognised. A green context is one too. It has only streams of its
+// own, none of which waits for another implicitly; memory and events belong to its primary context.
 struct Context {
+  bool is_green() const { return primary != nullptr; }
+  Context& owner() { return is_green() ? *primary : *this; }
+  // Whether waiting for this context waits for the stream.
+  bool covers(const Stream& stream) const {
+    return stream.context == this || stream.context->primary == this;
+  }
+
   std::atomic<bool> alive = false;
   int device = 0;
   uint64_t id = 0;
-  uint64_t retains = 0;  // Primary contexts only.
-  StreamRef legacy;
+  uint64_t retains = 0;                 // Primary contexts only.
+  Context* primary = nullptr;           // Green contexts only.
+  StreamRef legacy;                     // What the null handle names.
   std::atomic<uint64_t> legacy_id = 0;  // A copy of its id, for readers that hold no lock.
   std::vector<StreamRef> blocking;      // The streams that synchronise with the legacy stream.
   Clock orphans;                        // The last work of destroyed streams.
@@ -59,9 +68,18 @@ class Contexts {
 
   Context& context(CUcontext handle);
   Context& create(int device);
-  void start(Context& context, int device);
   void destroy(Context& context);
-  // Waits for all work so far in a context, and notes that the program knows it to be complete.
+  Context& retain_primary(int device);
+  void release_primary(int device);
+
+  Context& green(CUgreenCtx handle);
+  // It takes the place, and so the handles, of the green context destroyed last.
+  Context& create_green(int device);
+  // Does not wait: its work goes on, until a wait for the primary context shows it to be complete.
+  void destroy_green(Context& green);
+
+  // Waits for all work so far in a context and its green contexts, and notes that the program knows it to be
+  // complete.
   void synchronize(Context& context);
 
   // Takes the handles of the default streams too.
@@ -82,16 +100,29 @@ class Contexts {
   std::array<uint32_t, kMaxDevices> peers{};  // For each device, those whose cuMemAlloc memory it may use.
 
  private:
+  static void start(Context& context, int device);
+  Clock work_in(const Context& context) const;
   Stream& per_thread_stream();
   void forget_streams(Context& context);
 
   std::array<Context, kMaxDevices> primaries_;
   std::deque<Context> created_;
+  std::deque<Context> greens_;
+  std::vector<Context*> destroyed_greens_;
   std::unordered_map<uint64_t, StreamRef> streams_;  // By id; all but the legacy streams.
   StreamHandles handles_;
 };
 
 inline CUcontext handle_of(Context* context) { return reinterpret_cast<CUcontext>(context); }
+
+// It differs from the CUcontext, so that a cast cannot stand in for cuCtxFromGreenCtx.
+inline CUgreenCtx green_handle_of(Context& context) {
+  return context.is_green() ? reinterpret_cast<CUgreenCtx>(&context.primary) : nullptr;
+}
+
+inline bool is_legacy(const Stream& stream) {
+  return &stream == stream.context->legacy.get() && !stream.context->is_green();
+}
 
 inline bool is_default_stream(CUstream handle) {
   return to_number(handle) <= to_number(CU_STREAM_PER_THREAD);

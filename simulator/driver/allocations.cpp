@@ -61,7 +61,7 @@ CUresult allocate_pinned(Call call, void** address, size_t size) {
 }
 
 void release_pinned(const void* address, bool allocated, CUresult unknown) {
-  wait_for_device(current_context());
+  wait_for_device(current_context().owner());
   const auto found = the<AddressSpace>().pinned.find(to_number(address));
   require(found != the<AddressSpace>().pinned.end() && found->second.allocated == allocated, unknown);
   the<AddressSpace>().release_pinned(found->first);
@@ -89,7 +89,7 @@ SIM_EXPORT CUresult cuMemGetInfo_v2(size_t* available, size_t* total) {
 
 SIM_EXPORT CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
   return enter("cuMemAlloc", [&] {
-    Context& context = current_context();
+    Context& context = current_context().owner();
     the<Captures>().forbid_unsafe_call();
     require(address != nullptr && size != 0);
     require(size <= config().capacity, CUDA_ERROR_OUT_OF_MEMORY);
@@ -181,7 +181,7 @@ SIM_EXPORT CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr addres
 
 SIM_EXPORT CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle handle, unsigned /*flags*/) {
   return enter("cuIpcOpenMemHandle", [&] {
-    Context& context = current_context();
+    Context& context = current_context().owner();
     the<Captures>().forbid_unsafe_call();
     IpcTicket ticket{};
     std::memcpy(&ticket, handle.reserved, sizeof ticket);

@@ -28,19 +28,15 @@ Context& given_or_current(CUcontext handle) {
 SIM_EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   return enter("cuDevicePrimaryCtxRetain", [&] {
     require_device(device);
-    Context& context = the<Contexts>().primary(device);
-    out(handle) = handle_of(&context);
-    if (context.retains++ == 0) the<Contexts>().start(context, device);
+    require(handle != nullptr);
+    *handle = handle_of(&the<Contexts>().retain_primary(device));
   });
 }
 
 SIM_EXPORT CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
   return enter("cuDevicePrimaryCtxRelease", [&] {
     require_device(device);
-    Context& context = the<Contexts>().primary(device);
-    require(context.retains > 0, CUDA_ERROR_INVALID_CONTEXT);
-    if (context.retains == 1) the<Contexts>().destroy(context);
-    --context.retains;
+    the<Contexts>().release_primary(device);
   });
 }
 
@@ -74,7 +70,7 @@ SIM_EXPORT CUresult cuCtxCreate_v4(CUcontext* handle, CUctxCreateParams* /*param
 SIM_EXPORT CUresult cuCtxDestroy_v2(CUcontext handle) {
   return enter("cuCtxDestroy", [&] {
     Context& context = the<Contexts>().context(handle);
-    require(context.retains == 0, CUDA_ERROR_INVALID_CONTEXT);
+    require(context.retains == 0 && !context.is_green(), CUDA_ERROR_INVALID_CONTEXT);
     the<Contexts>().destroy(context);
     if (this_thread().top() == &context) pop_context(nullptr);
   });

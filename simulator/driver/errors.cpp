@@ -48,6 +48,9 @@ constexpr std::array kErrors{
     SIM_ERROR(CAPTURED_EVENT, CapturedEvent, "the event was last recorded in a capture"),
     SIM_ERROR(STREAM_CAPTURE_WRONG_THREAD, StreamCaptureWrongThread, "another thread began the capture"),
     SIM_ERROR(TIMEOUT, Timeout, "wait operation timed out"),
+    SIM_ERROR(INVALID_RESOURCE_TYPE, InvalidResourceType, "invalid type of device resource"),
+    SIM_ERROR(INVALID_RESOURCE_CONFIGURATION, InvalidResourceConfiguration,
+              "the device resources do not suit the call"),
     SIM_ERROR(UNKNOWN, Unknown, "unknown error"),
 };
 #undef SIM_ERROR

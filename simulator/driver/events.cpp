@@ -12,7 +12,7 @@ constexpr CUipcEventHandle kIpcEvent{"simulated event"};
 constexpr unsigned kIpcEventFlags = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING;
 
 void create_event(CUevent* handle, unsigned flags) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   out(handle) = to_pointer<CUevent>(new_handle());
   Event& event = the<Contexts>().events[to_number(*handle)];
   event.context = &context;
@@ -46,7 +46,7 @@ SIM_EXPORT CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   return enter("cuEventRecord", [&] {
     Event& event = the<Contexts>().event(handle);
     Stream& stream = the<Contexts>().stream(stream_handle);
-    require(event.context == stream.context, CUDA_ERROR_INVALID_HANDLE);
+    require(event.context == &stream.context->owner(), CUDA_ERROR_INVALID_HANDLE);
     if (the<Captures>().record(stream, event)) return;
     launch(stream, {});
     event.capture = nullptr;

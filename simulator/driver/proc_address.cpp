@@ -7,7 +7,7 @@ namespace {
 struct Symbol {
   std::string_view name;
   int since;
-  void* function;  // Null for a signature that the simulator lacks.
+  void* function;
 };
 
 #define SIM_SYMBOL(base, symbol, version) Symbol{#base, version, reinterpret_cast<void*>(&(symbol))},
@@ -24,7 +24,7 @@ const auto& symbols() {
       SIM_SYMBOL(cuCtxGetDevice, cuCtxGetDevice_v2, 13000)
       SIM_SYMBOL(cuCtxSynchronize, cuCtxSynchronize_v2, 13000)
       SIM_SYMBOL(cuTensorMapEncodeTiled, cuTensorMapEncodeTiled, 12000)
-      Symbol{"cuStreamGetCtx", 12050, nullptr},
+      SIM_SYMBOL(cuStreamGetCtx, cuStreamGetCtx_v2, 12050)
       // clang-format on
   };
   return kSymbols;

@@ -9,13 +9,11 @@
 namespace sim {
 namespace {
 
-CUresult create_stream(Call call, CUstream* handle, unsigned flags, int priority) {
-  return enter(call, [&] {
-    require(handle != nullptr && flags <= CU_STREAM_NON_BLOCKING);
-    const Stream& stream =
-        the<Contexts>().create_stream(current_context(), flags, std::clamp(priority, kHighestPriority, 0));
-    *handle = to_pointer<CUstream>(stream.handle);
-  });
+void create_stream(CUstream* handle, Context& context, unsigned flags, int priority) {
+  require(handle != nullptr && flags <= CU_STREAM_NON_BLOCKING);
+  const Stream& stream =
+      the<Contexts>().create_stream(context, flags, std::clamp(priority, kHighestPriority, 0));
+  *handle = to_pointer<CUstream>(stream.handle);
 }
 
 // What a query or a synchronisation of the stream is about.
@@ -23,18 +21,26 @@ Mark mark_to_await(CUstream handle) {
   Stream& stream = the<Contexts>().stream(handle);
   the<Captures>().forbid_waiting_for(stream);
   the<Captures>().forbid_unsafe_call();
-  if (&stream == stream.context->legacy.get()) Contexts::order_implicitly(stream);
+  if (is_legacy(stream)) Contexts::order_implicitly(stream);
   return stream.mark();
 }
 
 }  // namespace
 
 SIM_EXPORT CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
-  return create_stream("cuStreamCreate", handle, flags, 0);
+  return enter("cuStreamCreate", [&] { create_stream(handle, current_context(), flags, 0); });
 }
 
 SIM_EXPORT CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priority) {
-  return create_stream("cuStreamCreateWithPriority", handle, flags, priority);
+  return enter("cuStreamCreateWithPriority",
+               [&] { create_stream(handle, current_context(), flags, priority); });
+}
+
+SIM_EXPORT CUresult cuGreenCtxStreamCreate(CUstream* handle, CUgreenCtx green, unsigned flags, int priority) {
+  return enter("cuGreenCtxStreamCreate", [&] {
+    require(flags == CU_STREAM_NON_BLOCKING);
+    create_stream(handle, the<Contexts>().green(green), flags, priority);
+  });
 }
 
 SIM_EXPORT CUresult cuStreamDestroy_v2(CUstream handle) {
@@ -76,7 +82,25 @@ SIM_EXPORT CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, uns
 }
 
 SIM_EXPORT CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
-  return enter("cuStreamGetCtx", [&] { out(context) = handle_of(the<Contexts>().stream(handle).context); });
+  return enter("cuStreamGetCtx", [&] {
+    Context* found = the<Contexts>().stream(handle).context;
+    require(!found->is_green() || config().driver_version > 12080, CUDA_ERROR_NOT_SUPPORTED);
+    out(context) = handle_of(found);
+  });
+}
+
+SIM_EXPORT CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {
+  return enter("cuStreamGetCtx", [&] {
+    Context& found = *the<Contexts>().stream(handle).context;
+    require(context != nullptr && green != nullptr);
+    *context = handle_of(&found.owner());
+    *green = green_handle_of(found);
+  });
+}
+
+SIM_EXPORT CUresult cuStreamGetGreenCtx(CUstream handle, CUgreenCtx* green) {
+  return enter("cuStreamGetGreenCtx",
+               [&] { out(green) = green_handle_of(*the<Contexts>().stream(handle).context); });
 }
 
 SIM_EXPORT CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {

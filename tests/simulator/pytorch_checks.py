@@ -1,5 +1,6 @@
 """Uses PyTorch's own allocator on the simulated runtime, and prints what it saw as JSON."""
 
+import ctypes
 import json
 import sys
 
@@ -62,6 +63,33 @@ def missing_wait():
     races = _simulator.violations("race")
     _simulator.clear_violations()
     return races
+
+
+def green_context():
+    """Entering and leaving the context orders its null stream with the one outside, so nothing races."""
+    source = torch.arange(4).cuda()
+    green = torch.cuda.GreenContext.create(num_sms=16)
+    streams = [current_stream_id()]
+    green.set_context()
+    streams.append(current_stream_id())
+    inside = source.clone()
+    green.pop_context()
+    streams.append(current_stream_id())
+
+    side = green.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        streams.append(current_stream_id())
+        beside = inside.clone()
+    torch.cuda.synchronize()
+    del green
+    return [[streams.index(stream) for stream in streams], inside.tolist(), beside.tolist()]
+
+
+def current_stream_id():
+    found, handle = ctypes.c_uint64(), ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+    assert ctypes.CDLL(None).cudaStreamGetId(handle, ctypes.byref(found)) == 0
+    return found.value
 
 
 def double_in_place(queue):

@@ -7,7 +7,15 @@ import pytest
 
 from repage import _simulator
 
-CHECKS = ["copies", "out_of_memory", "profile", "training", "replay_over_freed_memory", "missing_wait"]
+CHECKS = [
+    "copies",
+    "out_of_memory",
+    "profile",
+    "training",
+    "replay_over_freed_memory",
+    "missing_wait",
+    "green_context",
+]
 
 
 @pytest.fixture(scope="module", params=["native", "expandable"])
@@ -50,6 +58,10 @@ def test_a_captured_kernel_needs_its_operands_mapped(seen):
 
 def test_copies_on_unordered_streams_race(seen):
     assert seen["missing_wait"] == 1
+
+
+def test_a_green_context_has_its_own_streams_and_leaves_its_tensors_behind(seen):
+    assert seen["green_context"] == [[0, 1, 0, 3], [0, 1, 2, 3], [0, 1, 2, 3]]
 
 
 def test_an_exported_page_lives_on_in_the_process_that_imported_it(run_python):
