@@ -32,9 +32,13 @@ uint64_t take_addresses(uint64_t size, uint64_t alignment, uint64_t hint) {
   return aligned;
 }
 
-bool host_can_reach(const Mapping& mapping) {
-  return config().data != 0 ? mapping.readers != 0 : (mapping.readers & bit_of(kHost)) != 0;
+// Whose access lets the CPU touch a mapping. In data mode a test may look into device pages as a device
+// does, but host pages need their own grant, as on a real machine.
+uint32_t host_view(const Mapping& mapping) {
+  return config().data != 0 && mapping.physical->label.device != kHost ? kDeviceBits : bit_of(kHost);
 }
+
+bool host_can_reach(const Mapping& mapping) { return (mapping.readers & host_view(mapping)) != 0; }
 
 // Makes the host's view of a mapping agree with its access.
 void update_view(uint64_t address, const Mapping& mapping) {
@@ -42,7 +46,8 @@ void update_view(uint64_t address, const Mapping& mapping) {
   void* view = nullptr;
   if (host_can_reach(mapping)) {
     physical.written = true;
-    view = mmap(to_pointer(address), mapping.size, PROT_READ | (mapping.writers != 0 ? PROT_WRITE : 0),
+    const bool writable = (mapping.writers & host_view(mapping)) != 0;
+    view = mmap(to_pointer(address), mapping.size, PROT_READ | (writable ? PROT_WRITE : 0),
                 MAP_SHARED | MAP_FIXED, physical.store->descriptor(), static_cast<off_t>(physical.piece));
   } else {
     view = mmap(to_pointer(address), mapping.size, PROT_NONE, kAnonymous | MAP_FIXED, -1, 0);

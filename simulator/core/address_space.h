@@ -28,6 +28,7 @@ struct Pinned {
 };
 
 constexpr uint32_t bit_of(int device) { return 1U << (device == kHost ? kMaxDevices : device); }
+constexpr uint32_t kDeviceBits = bit_of(kHost) - 1;
 
 // The entry whose range holds `address`, or null.
 template <class T>

@@ -13,7 +13,7 @@ namespace {
 
 bool may_use(const Mapping& mapping, const Use& use, int device) {
   const Label& label = mapping.physical->label;
-  if (use.mode == Use::Mode::kUnknown) return mapping.readers != 0;
+  if (use.mode == Use::Mode::kUnknown) return (mapping.readers & kDeviceBits) != 0;
   if (label.plain && (use.is_copy || (the<Contexts>().peers[device] & bit_of(label.device)) != 0))
     return true;
   return ((use.mode == Use::Mode::kWrite ? mapping.writers : mapping.readers) & bit_of(device)) != 0;

@@ -192,8 +192,14 @@ SIM_EXPORT sim_backing sim_backing_of(uint64_t address) {
     if (entry == nullptr) return sim_backing{};
     const Physical& physical = *entry->second.physical;
     const Label& label = physical.label;
-    const uint32_t devices = entry->second.writers & ~bit_of(kHost);
-    return sim_backing{physical.id, address - entry->first, label.size, label.device, devices, label.plain};
+    const uint32_t writers = entry->second.writers;
+    return sim_backing{.physical = physical.id,
+                       .offset = address - entry->first,
+                       .size = label.size,
+                       .device = label.device,
+                       .access = writers & kDeviceBits,
+                       .plain = label.plain,
+                       .host_access = (writers & bit_of(kHost)) != 0};
   });
 }
 

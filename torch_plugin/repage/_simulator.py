@@ -113,6 +113,7 @@ class Backing(ctypes.Structure):
         ("device", c_int64),
         ("access", c_uint64),
         ("plain", c_uint64),
+        ("host_access", c_uint64),
     ]
 
 

@@ -136,12 +136,13 @@ void sim_reset_counters(void);
 const char* sim_last_rejection(void);
 
 typedef struct sim_backing {
-  uint64_t physical; /* Names the memory, the same through every alias; 0 where nothing is mapped. */
-  uint64_t offset;   /* Of the address, within that memory. */
-  uint64_t size;     /* Of that memory. */
-  int64_t device;    /* -1 for host pages. */
-  uint64_t access;   /* Bit d is set where device d may read and write. */
-  uint64_t plain;    /* 1 for memory from cuMemAlloc. */
+  uint64_t physical;    /* Names the memory, the same through every alias; 0 where nothing is mapped. */
+  uint64_t offset;      /* Of the address, within that memory. */
+  uint64_t size;        /* Of that memory. */
+  int64_t device;       /* -1 for host pages. */
+  uint64_t access;      /* Bit d is set where device d may read and write. */
+  uint64_t plain;       /* 1 for memory from cuMemAlloc. */
+  uint64_t host_access; /* 1 where cuMemSetAccess lets the CPU read and write. Only host pages can have it. */
 } sim_backing;
 
 sim_backing sim_backing_of(uint64_t address);
