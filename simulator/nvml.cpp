@@ -1,6 +1,9 @@
 // libnvidia-ml.so.1: what PyTorch asks of NVML to count devices and to word its out-of-memory message.
 // As with the real one, using it does not start CUDA, so a process may still fork afterwards.
+#include <unistd.h>
+
 #include <cstdio>
+#include <utility>
 
 #include "simulator/control.h"
 
@@ -9,6 +12,16 @@ namespace {
 constexpr int kSuccess = 0;
 constexpr int kInvalidArgument = 2;
 constexpr int kNotSupported = 3;
+constexpr int kInsufficientSize = 7;
+
+// Stands for whoever holds the `taken` bytes. Linux numbers its processes below this.
+constexpr unsigned kOtherProcess = 1U << 22;
+
+// nvmlProcessInfo_v1_t
+struct ProcessInfo {
+  unsigned id;
+  unsigned long long device_bytes;
+};
 
 }  // namespace
 
@@ -37,8 +50,16 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* id, uintptr_t* device) {
   return kSuccess;
 }
 
-int nvmlDeviceGetComputeRunningProcesses(uintptr_t /*device*/, unsigned* count, void* /*processes*/) {
-  *count = 0;
+// `count` goes in as the room in `processes`, and comes out as the number there are.
+int nvmlDeviceGetComputeRunningProcesses(uintptr_t bus, unsigned* count, ProcessInfo* processes) {
+  if (bus == 0 || bus > sim_current_config().devices || count == nullptr) return kInvalidArgument;
+  const int device = static_cast<int>(bus - 1);
+  const uint64_t taken = sim_taken(device);
+  const unsigned room = std::exchange(*count, taken != 0 ? 2 : 1);
+  if (room < *count) return kInsufficientSize;
+  if (processes == nullptr) return kInvalidArgument;
+  if (taken != 0) *processes++ = {kOtherProcess, taken};
+  *processes = {static_cast<unsigned>(getpid()), sim_device_bytes(device)};
   return kSuccess;
 }
 

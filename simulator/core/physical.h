@@ -46,6 +46,7 @@ class PhysicalMemory {
 
   uint64_t used(int device);
   uint64_t available(int device);
+  uint64_t taken(int device) const { return taken_[device]; }
   uint64_t set_taken(int device, uint64_t bytes);
   // Frees exported memory whose last holder has gone.
   void reap();

@@ -223,6 +223,10 @@ SIM_EXPORT uint64_t sim_set_taken(int device, uint64_t bytes) {
   return locked([&](Machine&) { return the<PhysicalMemory>().set_taken(checked_device(device), bytes); });
 }
 
+SIM_EXPORT uint64_t sim_taken(int device) {
+  return locked([&](Machine&) { return the<PhysicalMemory>().taken(checked_device(device)); });
+}
+
 SIM_EXPORT void sim_shut_down() { the<Machine>().status = CUDA_ERROR_DEINITIALIZED; }
 
 }  // namespace sim

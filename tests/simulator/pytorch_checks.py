@@ -24,6 +24,18 @@ def out_of_memory():
         return str(error)
 
 
+def out_of_memory_beside_another_process():
+    _simulator.set_taken(1 << 30, device=1)
+    torch.cuda.empty_cache()
+    held = torch.empty(100 * MIB, dtype=torch.uint8, device="cuda:1")
+    try:
+        held.new_empty(1 << 40)
+    except torch.OutOfMemoryError as error:
+        return str(error)
+    finally:
+        _simulator.set_taken(0, device=1)
+
+
 def profile():
     with torch.profiler.profile(profile_memory=True) as profiler:
         torch.empty(1024, device="cuda")

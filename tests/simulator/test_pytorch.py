@@ -10,6 +10,7 @@ from repage import _simulator
 CHECKS = [
     "copies",
     "out_of_memory",
+    "out_of_memory_beside_another_process",
     "profile",
     "training",
     "replay_over_freed_memory",
@@ -42,6 +43,25 @@ def test_bytes_travel_between_host_devices_and_processes(seen):
 
 def test_the_card_has_its_capacity(seen):
     assert "total capacity of 8.00 GiB" in seen["out_of_memory"]
+
+
+def test_the_error_lists_the_processes_on_the_card(seen):
+    assert " is free. Including non-PyTorch memory, this process has " in seen["out_of_memory"]
+    assert (
+        " is free. Process 4194304 has 1024.00 MiB memory in use."
+        " Including non-PyTorch memory, this process has 100.00 MiB memory in use."
+    ) in seen["out_of_memory_beside_another_process"]
+
+
+def test_nvml_says_how_much_room_its_list_of_processes_needs(run_python):
+    program = """
+        import ctypes
+        processes = ctypes.CDLL("libnvidia-ml.so.1").nvmlDeviceGetComputeRunningProcesses
+        count = ctypes.c_uint()
+        print(processes(ctypes.c_void_p(1), ctypes.byref(count), None), count.value)
+        print(processes(ctypes.c_void_p(2), ctypes.byref(count), None))
+    """
+    assert run_python(program, taken=1).stdout.split() == ["7", "2", "2"]
 
 
 def test_the_profiler_sees_allocations(seen):

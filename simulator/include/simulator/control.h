@@ -160,6 +160,7 @@ void sim_clear_faults(void);
 
 /* Sets what another process holds of a device. It gets at most what is free; returns what it got. */
 uint64_t sim_set_taken(int device, uint64_t bytes);
+uint64_t sim_taken(int device);
 /* From now until sim_reset, calls return CUDA_ERROR_DEINITIALIZED, as at exit. */
 void sim_shut_down(void);
 
