@@ -1,6 +1,7 @@
-"""The CUDA driver's memory calls, made directly."""
+"""The CUDA driver's memory and stream calls, made directly."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 
 import torch
@@ -8,6 +9,7 @@ import torch
 DEVICE, HOST_NUMA = 1, 3  # CUmemLocationType
 FILES_ATTRIBUTE, RDMA_ATTRIBUTE, NUMA_NODE_ATTRIBUTE = 103, 110, 134
 PINNED, READ_WRITE = 1, 3
+NON_BLOCKING, RELAXED = 1, 2
 
 
 class Properties(ctypes.Structure):
@@ -34,6 +36,7 @@ class Driver:
         files, rdma = self.attribute(FILES_ATTRIBUTE), self.attribute(RDMA_ATTRIBUTE)
         self.on_device = Properties(PINNED, files, DEVICE, 0, None, 0, rdma)
         self.on_host = Properties(PINNED, 0, HOST_NUMA, max(0, self.attribute(NUMA_NODE_ATTRIBUTE)))
+        self.context = self.result("cuCtxGetCurrent")
         page = c_size_t()
         self.call("cuMemGetAllocationGranularity", byref(page), byref(self.on_device), 0)
         self.page = page.value
@@ -49,25 +52,27 @@ class Driver:
             self.library.cuGetErrorName(result, byref(text))
             raise DriverError(f"{name}: {text.value.decode()}")
 
+    def result(self, name, *arguments):
+        """For a call that gives an address or a handle through its first parameter."""
+        value = c_uint64()
+        self.call(name, byref(value), *arguments)
+        return value.value
+
     def attribute(self, number):
         value = c_int()
         return 0 if self.library.cuDeviceGetAttribute(byref(value), number, 0) else value.value
 
     def reserve(self, size, at=0):
-        address = c_uint64()
-        self.call("cuMemAddressReserve", byref(address), size, 0, at, 0)
-        return address.value
+        return self.result("cuMemAddressReserve", size, 0, at, 0)
 
     def create(self, size, host=False):
-        handle = c_uint64()
-        self.call("cuMemCreate", byref(handle), size, byref(self.on_host if host else self.on_device), 0)
-        return handle.value
+        return self.result("cuMemCreate", size, byref(self.on_host if host else self.on_device), 0)
 
     def map(self, address, size, handle):
         self.call("cuMemMap", address, size, 0, handle, 0)
 
-    def set_access(self, address, size):
-        self.call("cuMemSetAccess", address, size, (c_int * 3)(DEVICE, 0, READ_WRITE), 1)
+    def set_access(self, address, size, location=DEVICE):
+        self.call("cuMemSetAccess", address, size, (c_int * 3)(location, 0, READ_WRITE), 1)
 
     def unmap(self, address, size):
         self.call("cuMemUnmap", address, size)
@@ -84,6 +89,22 @@ class Driver:
 
     def copy(self, target, source, size, stream):
         self.call("cuMemcpyDtoDAsync_v2", target, source, size, stream.cuda_stream)
+
+    def stream_id(self, handle):
+        found = c_uint64()
+        self.call("cuStreamGetId", handle, byref(found))
+        return found.value
+
+    def in_a_relaxed_thread(self, action):
+        """Runs it on a new thread, in this context and in relaxed capture mode."""
+
+        def run():
+            self.call("cuCtxSetCurrent", self.context)
+            self.call("cuThreadExchangeStreamCaptureMode", byref(c_int(RELAXED)))
+            action()
+
+        with ThreadPoolExecutor() as threads:
+            threads.submit(run).result()
 
     def host_pages_work(self):
         return answer(lambda: self.release(self.create(self.page, host=True))) == "works"

@@ -7,9 +7,11 @@ driver's answer, and either answer passes on a GPU.
 import ctypes
 
 import torch
-from _common import REHEARSAL, Skip, needs_host_pages
-from _driver import Driver, answer
+from _common import MIB, REHEARSAL, Skip, needs_host_pages
+from _driver import HOST_NUMA, NON_BLOCKING, Driver, answer
 from common import block, holds, pattern
+
+from repage import _simulator
 
 LONG_KERNEL_CYCLES = 400_000_000
 
@@ -46,6 +48,17 @@ def host_pages_stand_beside_device_pages():
     _side_by_side(Driver(), [False, True, False])
 
 
+def the_cpu_reads_host_pages_after_a_grant():
+    needs_host_pages()
+    driver = Driver()
+    size, stream = driver.page, torch.cuda.current_stream()
+    address, source = driver.show(driver.create(size, host=True), size), pattern(size, 1).cuda()
+    driver.set_access(address, size, HOST_NUMA)
+    driver.copy(address, source.data_ptr(), size, stream)
+    stream.synchronize()
+    assert holds(torch.frombuffer(bytearray(ctypes.string_at(address, size)), dtype=torch.uint8), 1)
+
+
 def a_released_handle_lasts_while_it_is_mapped():
     driver = Driver()
     handle = driver.create(driver.page)
@@ -69,6 +82,48 @@ def a_page_is_mapped_again_while_work_on_its_old_address_is_queued():
     driver.copy(results[1].data_ptr(), new, size, stream)
     assert holds(results[0], 1) and holds(results[1], 2)
     return {"mapping_waited_for_the_kernel": waited}
+
+
+def a_stream_has_a_new_id_even_with_an_old_handle():
+    driver, handles, ids = Driver(), set(), []
+    for _ in range(100):
+        handle = driver.result("cuStreamCreate", NON_BLOCKING)
+        handles.add(handle)
+        ids.append(driver.stream_id(handle))
+        driver.call("cuStreamDestroy_v2", handle)
+    assert len(set(ids)) == len(ids)
+    if len(handles) == len(ids):
+        raise Skip("needs a stream handle to come back, and none did")
+    return {"streams": len(ids), "handles": len(handles)}
+
+
+def _free_of_device_memory(driver):
+    address = driver.result("cuMemAlloc_v2", 2 * MIB)
+    return lambda: driver.call("cuMemFree_v2", address)
+
+
+def _free_of_pinned_memory(driver):
+    address = driver.result("cuMemHostAlloc", 64, 0)
+    return lambda: driver.call("cuMemFreeHost", address)
+
+
+def _waits_for_a_kernel(free):
+    if REHEARSAL:
+        _simulator.set_schedule("manual")  # so that nothing but a wait finishes the kernel
+    stream = torch.cuda.Stream()  # PyTorch's streams are non-blocking
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(LONG_KERNEL_CYCLES)
+    assert not stream.query(), "the kernel was too short to tell"
+    free()
+    assert stream.query(), "the free returned while the kernel ran"
+
+
+def freeing_device_memory_waits_for_other_streams():
+    _waits_for_a_kernel(_free_of_device_memory(Driver()))
+
+
+def freeing_pinned_memory_waits_for_other_streams():
+    _waits_for_a_kernel(_free_of_pinned_memory(Driver()))
 
 
 def open_legacy_ipc_of_paged_memory():
@@ -101,6 +156,31 @@ def pages_are_mapped_in_a_relaxed_capture():
     driver = Driver()
     found = _during_a_capture(lambda: driver.show(driver.create(driver.page), driver.page), "relaxed")
     assert found == "works", found
+
+
+def _waits_and_spares_a_capture(prepare_free):
+    driver = Driver()
+    free = prepare_free(driver)
+    torch.cuda._sleep(1)  # loads the kernel before the capture
+    found = _during_a_capture(
+        lambda: driver.in_a_relaxed_thread(lambda: _waits_for_a_kernel(free)), "thread_local"
+    )
+    assert found == "works", found
+
+
+def a_relaxed_free_of_device_memory_spares_the_capture_of_another_thread():
+    _waits_and_spares_a_capture(_free_of_device_memory)
+
+
+def a_relaxed_free_of_pinned_memory_spares_the_capture_of_another_thread():
+    _waits_and_spares_a_capture(_free_of_pinned_memory)
+
+
+def open_asking_a_capturing_stream_for_its_id():
+    driver = Driver()
+    return _open_point(
+        _during_a_capture(lambda: driver.stream_id(torch.cuda.current_stream().cuda_stream), "relaxed")
+    )
 
 
 def open_mapping_in_a_strict_capture():
