@@ -1,6 +1,6 @@
 /* Controls the simulated device from a test or a benchmark. Link `repage_sim`, or find these with dlsym.
  *
- * Every call is thread safe. A `stream` is a CUstream; null means the current context's legacy stream.
+ * Every call is thread safe. A `stream` is a CUstream; null means the current context's null stream.
  * Calls that return `int` give a CUresult. A `call` is a driver function's base name, such as "cuMemMap";
  * null means every kind, and an unknown name aborts. Runtime calls count as the driver calls beneath them.
  */
@@ -32,7 +32,7 @@ enum sim_vmm {
 typedef struct sim_config {
   uint64_t capacity;           /* Bytes on each device. Default 80 GiB. */
   uint64_t devices;            /* 0 to 16. Default 1. */
-  uint64_t data;               /* 1: pages hold bytes that the host can dereference. Default 0: counting. */
+  uint64_t data;               /* 1: pages hold bytes, and the CPU can touch device pages. Default 0. */
   uint64_t schedule;           /* A sim_schedule. Default idle. */
   uint64_t seed;               /* For SIM_SCHEDULE_LATE. */
   uint64_t collect;            /* 1: violations are kept for sim_violations. Default 0: they abort. */
@@ -54,9 +54,9 @@ typedef struct sim_config {
 sim_config sim_default_config(void);
 sim_config sim_current_config(void);
 
-/* Forgets all memory, streams, events, graphs, created contexts, counters, faults and violations, then
- * applies `config` (null: the defaults). cuInit and primary contexts stay in effect. No other thread may be
- * inside the driver. */
+/* Forgets all memory, streams, events, graphs, created and green contexts, counters, faults and violations,
+ * then applies `config` (null: the defaults). cuInit and primary contexts stay in effect. No other thread may
+ * be inside the driver. */
 void sim_reset(const sim_config* config);
 
 /* ---- Streams ---- */
