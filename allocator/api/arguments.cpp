@@ -30,7 +30,7 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
-[[noreturn]] void diagnose(Core& core, Lock& lock, Address address) {
+[[noreturn]] void diagnose(Core& core, Address address) {
   if (const Block* block = block_around(core, address)) {
     if (block->state == State::kLive && cache_of(block).heap->role == Heap::Role::kBuffer)
       fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " is in a growable buffer, not a block");
@@ -40,7 +40,6 @@ bool is_utf8(std::string_view text) {
          " bytes into the block at ", block->address);
   }
   const int ours = core.gpu.ordinal();
-  const Unlocked unlocked(lock);
   const std::optional<int> owner = device_of_owner(address);
   if (!owner)
     fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " is not Repage's, or was freed long ago");
@@ -82,7 +81,7 @@ Pool& pool_of(Core& core, repage_pool* pool) {
 Pool& named_pool_of(Core& core, repage_pool* pool) {
   if (!pool) fail(REPAGE_INVALID_ARGUMENT, "the pool is NULL");
   for (Pool& known : core.pools) {
-    if (handle_of(known) == pool && !known.dead) return known;
+    if (known.handle() == pool && !known.dead) return known;
   }
   fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed, or belongs to another allocator");
 }
@@ -94,16 +93,16 @@ Request request_of(Core& core, const repage_request& request) {
     fail(REPAGE_BAD_ALIGNMENT, "bad alignment: ", request.alignment, " is not a power of two up to ",
          Bytes{kLargestAlignment});
   }
-  if (request.flags & ~uint64_t{REPAGE_NO_SPILL | REPAGE_TRANSIENT_STREAM}) {
+  if (request.flags & ~kRequestFlags) {
     fail(REPAGE_INVALID_ARGUMENT, "unknown request flags ", request.flags);
   }
   return {&pool_of(core, request.pool), request.size, std::max(request.alignment, kQuantum), request.stream,
           request.flags};
 }
 
-Block** live_link(Core& core, Lock& lock, void* pointer) {
+Block** live_link(Core& core, void* pointer) {
   Block** link = core.live.find(to_address(pointer));
-  if (!*link) diagnose(core, lock, to_address(pointer));
+  if (!*link) diagnose(core, to_address(pointer));
   return link;
 }
 

@@ -41,6 +41,9 @@ void write_struct(Struct* theirs, Struct ours, const char* name) {
   std::memcpy(theirs, &ours, std::min(size, sizeof ours));
 }
 
+inline constexpr uint64_t kRequestFlags =
+    uint64_t{REPAGE_NO_SPILL | REPAGE_TRANSIENT_STREAM} | REPAGE_FW_FROM_TORCH;
+
 void check_size(size_t size);
 
 // C lets any int through, so the value is read as one.
@@ -56,11 +59,9 @@ std::string_view checked_name(const char* name);
 // NULL means the default pool.
 Pool& pool_of(Core& core, repage_pool* pool);
 Pool& named_pool_of(Core& core, repage_pool* pool);
-inline repage_pool* handle_of(Pool& pool) { return reinterpret_cast<repage_pool*>(&pool); }
 Request request_of(Core& core, const repage_request& request);
 
-// The link to the live block that starts at `pointer`. If there is none, says what the pointer is instead;
-// that may drop `lock`.
-Block** live_link(Core& core, Lock& lock, void* pointer);
+// The link to the live block that starts at `pointer`. If there is none, says what the pointer is instead.
+Block** live_link(Core& core, void* pointer);
 
 }  // namespace repage

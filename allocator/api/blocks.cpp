@@ -4,22 +4,22 @@
 #include "allocator/device/blocks.h"
 
 #include "allocator/api/arguments.h"
-#include "allocator/api/registry.h"
 
 using namespace repage;
 
 namespace {
 
 [[gnu::flatten]] inline bool hit(repage_allocator* allocator, repage_pool* pool, size_t size, void* stream,
-                                 bool transient, void** out) noexcept {
+                                 uint64_t flags, void** out) noexcept {
   if (!is_usable(allocator) || !out || size - 1 >= FreeIndex::kSizeBound / 2) return false;
+  const auto name = name_stream_quickly(allocator->gpu.owner(), stream, naming_for(flags));
+  if (!name) return false;
   const std::lock_guard lock(allocator->mutex);
-  if (allocator->settings.validate) return false;
-  // try_hit only compares the pool with one that it knows, so a bad handle is not followed.
-  const Block* block = try_hit(*allocator, pool ? reinterpret_cast<Pool*>(pool) : &allocator->default_pool(),
-                               stream, size, transient);
+  if (flags & REPAGE_FW_FROM_TORCH && !allocator->serves_torch) return false;
+  const Block* block = try_hit(*allocator, pool, *name, size, flags & REPAGE_TRANSIENT_STREAM);
   if (!block) return false;
   *out = to_pointer(block->address);
+  if (allocator->settings.validate) validate_or_abort(*allocator);
   return true;
 }
 
@@ -44,18 +44,19 @@ namespace {
   Block** link = allocator->live.find(to_address(pointer));
   Block* block = *link;
   is_live = block != nullptr;
-  if (!block || block->marks || allocator->settings.validate) return 0;
+  if (!block || block->marks) return 0;
   const size_t size = block->size;
   allocator->live.remove(link);
   end_life(*allocator, block);
+  if (allocator->settings.validate) validate_or_abort(*allocator);
   return size;
 }
 
 [[gnu::noinline]] repage_status free_slowly(repage_allocator* allocator, void* pointer, size_t& size) {
   // A forked child drops its copies of the parent's objects, and the memory is not the child's to free.
   if (!pointer || (allocator && !is_usable(allocator))) return REPAGE_OK;
-  return with_allocator(allocator, [&](Core& core, Lock& lock) {
-    Block** link = live_link(core, lock, pointer);
+  return with_allocator(allocator, [&](Core& core) {
+    Block** link = live_link(core, pointer);
     const size_t freed = (*link)->size;
     free_block(core, link);
     size = freed;
@@ -65,17 +66,23 @@ namespace {
 repage_status record(repage_allocator* allocator, void* pointer, void* stream, std::optional<int> device,
                      uint64_t flags) {
   if (!pointer) return REPAGE_OK;
-  return with_allocator(allocator, [&](Core& core, Lock& lock) {
-    Block* block = *live_link(core, lock, pointer);
-    record_use(core, block, lane_for(core, stream, flags, device));
+  return with_allocator(allocator, [&](Core& core) {
+    Block* block = *live_link(core, pointer);
+    record_use(core, block, lane_for(core, stream, flags, device), flags & REPAGE_FW_FROM_TORCH);
   });
 }
 
 }  // namespace
 
 repage_status repage_allocate(repage_allocator* allocator, size_t size, repage_stream stream, void** out) {
-  if (hit(allocator, nullptr, size, stream, false, out)) return REPAGE_OK;
+  if (hit(allocator, nullptr, size, stream, 0, out)) return REPAGE_OK;
   const repage_request request{sizeof request, size, 0, stream, nullptr, 0};
+  return allocate_slowly(allocator, &request, out);
+}
+
+repage_status repage_fw_allocate(repage_allocator* allocator, size_t size, repage_stream stream, void** out) {
+  if (hit(allocator, nullptr, size, stream, REPAGE_FW_FROM_TORCH, out)) return REPAGE_OK;
+  const repage_request request{sizeof request, size, 0, stream, nullptr, REPAGE_FW_FROM_TORCH};
   return allocate_slowly(allocator, &request, out);
 }
 
@@ -83,9 +90,8 @@ repage_status repage_allocate_with(repage_allocator* allocator, const repage_req
   const bool ordinary = request && request->struct_size == sizeof *request &&
                         (request->alignment == 0 ||
                          (request->alignment <= kQuantum && std::has_single_bit(request->alignment))) &&
-                        request->flags <= (REPAGE_NO_SPILL | REPAGE_TRANSIENT_STREAM);
-  if (ordinary && hit(allocator, request->pool, request->size, request->stream,
-                      request->flags & REPAGE_TRANSIENT_STREAM, out)) {
+                        !(request->flags & ~kRequestFlags);
+  if (ordinary && hit(allocator, request->pool, request->size, request->stream, request->flags, out)) {
     return REPAGE_OK;
   }
   return allocate_slowly(allocator, request, out);
@@ -106,8 +112,8 @@ size_t repage_fw_try_free(repage_allocator* allocator, void* pointer) {
 
 repage_status repage_free_on(repage_allocator* allocator, void* pointer, repage_stream stream) {
   if (!pointer || (allocator && !is_usable(allocator))) return REPAGE_OK;
-  return with_allocator(allocator, [&](Core& core, Lock& lock) {
-    Block** link = live_link(core, lock, pointer);
+  return with_allocator(allocator, [&](Core& core) {
+    Block** link = live_link(core, pointer);
     Lane& lane = lane_for(core, stream, 0);
     if (&lane != &lane_of(*link)) move_to_lane(*link, lane);
     free_block(core, link);
@@ -130,25 +136,4 @@ repage_status repage_fw_allocate_at(repage_allocator* allocator, const repage_re
     if (!checked.size) fail(REPAGE_INVALID_ARGUMENT, "a block of size 0 has no address");
     allocate_at(core, checked, to_address(pointer));
   });
-}
-
-// CUDAPluggableAllocator wraps whatever comes back in a tensor, NULL too, and the first kernel then ruins the
-// context. An exception passes through it and reaches Python as a RuntimeError.
-void* repage_torch_alloc(size_t size, int device, void* stream) {
-  repage_allocator* allocator = existing_device_allocator(device);
-  void* pointer = nullptr;
-  if ((!allocator && repage_device_allocator(device, &allocator) != REPAGE_OK) ||
-      repage_allocate(allocator, size, stream, &pointer) != REPAGE_OK) {
-    throw std::runtime_error(repage_last_error());
-  }
-  return pointer;
-}
-
-void repage_torch_free(void* pointer, size_t /*size*/, int device, void* /*stream*/) {
-  if (!pointer) return;
-  repage_allocator* allocator = existing_device_allocator(device);
-  if ((!allocator && repage_device_allocator(device, &allocator) != REPAGE_OK) ||
-      repage_free(allocator, pointer) != REPAGE_OK) {
-    warn(repage_last_error());
-  }
 }

@@ -12,7 +12,7 @@ namespace repage {
 namespace {
 
 // Of a fixed size, so that reporting a lack of host memory needs none.
-thread_local std::array<char, 2048> last_error{};
+thread_local std::array<char, 16384> last_error{};
 
 // An out-of-memory error that comes with figures.
 struct Explained : Error {
@@ -62,10 +62,12 @@ repage_fw_shortage& last_shortage() {
 Visit::Visit(repage_allocator* allocator) : core_(checked(allocator)), lock_(core_.mutex) {}
 
 void Visit::finish() {
-  // The call has taken effect, so a status could not say what happened.
-  if (!core_.settings.validate) return;
+  if (core_.settings.validate) validate_or_abort(core_);
+}
+
+void validate_or_abort(Core& core) noexcept {
   try {
-    validate(core_);
+    validate(core);
   } catch (const Error& error) {
     warn(error.what());
     std::abort();

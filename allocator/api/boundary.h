@@ -39,6 +39,9 @@ repage_status guarded(Work&& work) noexcept {
   }
 }
 
+// For the `validate` setting. The call has taken effect, so a status could not say what happened.
+[[gnu::cold, gnu::noinline]] void validate_or_abort(Core& core) noexcept;
+
 // Holds the lock for one call, and on the way out makes the calls owed to pools' sources.
 class Visit {
  public:

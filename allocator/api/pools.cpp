@@ -39,7 +39,7 @@ repage_status repage_pool_create(repage_allocator* allocator, const repage_pool_
         options ? read_struct(options, "the pool options") : repage_pool_options{};
     repage_fw_pool_options full{};
     full.kind = checked_enum(given.kind, REPAGE_POOL_PLAIN, "pool kind");
-    *out = handle_of(create_pool(core, full, checked_name(given.name), given.budget));
+    *out = create_pool(core, full, checked_name(given.name), given.budget).handle();
   });
 }
 
@@ -48,10 +48,11 @@ repage_status repage_fw_pool_create(repage_allocator* allocator, const repage_fw
   return with_allocator(allocator, [&](Core& core) {
     required(out, "out") = nullptr;
     const auto kind = checked_enum(required(options, "options").kind, REPAGE_POOL_PLAIN, "pool kind");
-    if (options->allocate && (kind != REPAGE_POOL_PLAIN || !options->release)) {
-      fail(REPAGE_INVALID_ARGUMENT, "a source of segments needs a plain pool and a release function");
+    if (options->allocate && (kind == REPAGE_POOL_GRAPH || !options->release)) {
+      fail(REPAGE_INVALID_ARGUMENT,
+           "a source of segments needs a plain or shared pool and a release function");
     }
-    *out = handle_of(create_pool(core, *options, {}, 0));
+    *out = create_pool(core, *options, {}, 0).handle();
   });
 }
 
@@ -66,12 +67,8 @@ repage_status repage_fw_pool_set(repage_allocator* allocator, repage_pool* pool,
                         [&](Core& core) { set_pool_flag(core, named_pool_of(core, pool), flag, on != 0); });
 }
 
-repage_status repage_fw_pool_trim(repage_allocator* allocator, repage_pool* pool) {
-  return with_allocator(allocator, [&](Core& core) {
-    Pool& known = named_pool_of(core, pool);
-    if (!known.pinned()) fail(REPAGE_INVALID_ARGUMENT, "only a graph or plain pool is trimmed by itself");
-    trim_pinned_pool(core, known);
-  });
+repage_status repage_fw_drop_dead_pools(repage_allocator* allocator) {
+  return with_allocator(allocator, drop_dead_pools);
 }
 
 repage_status repage_fw_restore(repage_allocator* allocator, const repage_request* request,

@@ -20,13 +20,15 @@ struct Registry {
 
 std::array<std::atomic<repage_allocator*>, kMostDevices> by_device{};
 
-// Never destroyed, since blocks may be freed while the process exits. A forked child gets a new one: the
-// parent's may be locked by a thread that the child does not have.
+// Never destroyed, since blocks may be freed while the process exits. A forked child gets a new one with the
+// same settings: the parent's may be locked by a thread that the child does not have.
 Registry*& current_registry() {
   static Registry* registry = [] {
     pthread_atfork(nullptr, nullptr, [] {
       ++fork_count;
-      current_registry() = new Registry;
+      auto* fresh = new Registry;
+      fresh->process_wide = current_registry()->process_wide;
+      current_registry() = fresh;
     });
     return new Registry;
   }();
@@ -66,7 +68,7 @@ void configure_process(const char* text) {
       if (!allocator->process_wide) continue;
       const Lock lock(allocator->mutex);
       const Settings own = changed(*allocator, text);
-      if (apply) allocator->settings = own;
+      if (apply) allocator->configure(own);
     }
   }
   registry->process_wide = settings;
@@ -79,12 +81,9 @@ repage_allocator* existing_device_allocator(int device) noexcept {
 }
 
 std::optional<int> device_of_owner(Address address) {
-  const Locked registry;
-  for (repage_allocator* allocator : registry->all) {
-    const Lock lock(allocator->mutex);
-    if (block_around(*allocator, address)) return allocator->gpu.ordinal();
-  }
-  return {};
+  std::optional<int> device;
+  directory().with_owner(address, [&](void* owner) { device = static_cast<Core*>(owner)->gpu.ordinal(); });
+  return device;
 }
 
 }  // namespace repage
@@ -130,8 +129,10 @@ repage_status repage_device_allocator(int device, repage_allocator** out) {
   });
 }
 
+int repage_fw_device_of(const void* pointer) { return device_of_owner(to_address(pointer)).value_or(-1); }
+
 repage_status repage_configure(repage_allocator* allocator, const char* settings) {
   const char* text = settings ? settings : "";
   if (!allocator) return guarded([&] { configure_process(text); });
-  return with_allocator(allocator, [&](Core& core) { core.settings = changed(core, text); });
+  return with_allocator(allocator, [&](Core& core) { core.configure(changed(core, text)); });
 }

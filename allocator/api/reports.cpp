@@ -73,9 +73,9 @@ repage_status repage_fw_available(repage_allocator* allocator, size_t* bytes) {
 }
 
 repage_status repage_fw_segment_of(repage_allocator* allocator, void* pointer, void** base, size_t* size) {
-  return with_allocator(allocator, [&](Core& core, Lock& lock) {
+  return with_allocator(allocator, [&](Core& core) {
     const Block* block = block_around(core, to_address(pointer));
-    if (!block || block->state != State::kLive) block = *live_link(core, lock, pointer);
+    if (!block || block->state != State::kLive) block = *live_link(core, pointer);
     const Range range = backed_range_around(block);
     required(base, "base") = to_pointer(range.begin);
     if (size) *size = range.size;

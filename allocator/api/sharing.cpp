@@ -8,9 +8,9 @@ using namespace repage;
 
 repage_status repage_fw_export(repage_allocator* allocator, void* pointer,
                                char ticket[REPAGE_FW_TICKET_BYTES], size_t* offset) {
-  return with_allocator(allocator, [&](Core& core, Lock& lock) {
+  return with_allocator(allocator, [&](Core& core) {
     Ticket written{};
-    required(offset, "offset") = export_block(core, *live_link(core, lock, pointer), written);
+    required(offset, "offset") = export_block(core, *live_link(core, pointer), written);
     std::memcpy(&required(ticket, "the ticket"), &written, sizeof written);
   });
 }

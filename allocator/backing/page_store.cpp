@@ -53,17 +53,23 @@ class PageStore::Change {
     return true;
   }
 
-  // One call for each run of adjacent mappings in one reservation.
+  // One call for each run of adjacent mappings of one tier in one reservation.
   bool grant_access(std::span<const Piece> pieces) {
-    Range run;
-    for (const Piece& piece : pieces) {
-      if (run.size && (piece.apart || run.end() != piece.range.begin)) {
-        if (!store_.gpu_.set_access(run, store_.access_)) return false;
-        run.size = 0;
+    for (auto first = pieces.begin(); first != pieces.end();) {
+      Range run = first->range;
+      auto next = first + 1;
+      for (; next != pieces.end() && !next->apart && next->tier == first->tier &&
+             next->range.begin == run.end();
+           ++next) {
+        run.size += next->range.size;
       }
-      run = {run.size ? run.begin : piece.range.begin, run.size + piece.range.size};
+      if (!store_.gpu_.set_access(run, store_.access_)) return false;
+      // The driver calls host pages host memory, so libraries such as MPI touch them from the CPU.
+      if (first->tier == Tier::kHost && !store_.gpu_.set_access(run, std::array{store_.gpu_.cpu_access()}))
+        return false;
+      first = next;
     }
-    return !run.size || store_.gpu_.set_access(run, store_.access_);
+    return true;
   }
 
   void commit() noexcept { store_.mappings_.merge(mapped_); }

@@ -98,19 +98,27 @@ bool assign_vmm(Settings& settings, Text text) {
   return on || text == "auto";
 }
 
+bool assign_streams(Settings& settings, Text text) {
+  settings.streams = text == "separate" ? StreamMode::kSeparate
+                     : text == "shared" ? StreamMode::kShared
+                                        : StreamMode::kAuto;
+  return settings.streams != StreamMode::kAuto || text == "auto";
+}
+
 struct Key {
   Text name;
   const char* choices;
   bool (*assign)(Settings&, Text);
 };
 
-constexpr std::array<Key, 6> kKeys{{
+constexpr std::array<Key, 7> kKeys{{
     {"headroom", "a size such as 512MiB, a share of the card such as 2%, or auto",
      [](Settings& s, Text v) { return assign_amount(s.headroom, v, "auto"); }},
     {"limit", "a size such as 20GiB, a share of the card such as 80%, or none",
      [](Settings& s, Text v) { return assign_amount(s.limit, v, "none"); }},
     {"slack", "a share from 0% to 100%", [](Settings& s, Text v) { return assign(s.slack, share(v)); }},
     {"spill", "a size such as 16GiB, or off", assign_spill},
+    {"streams", "auto, separate or shared", assign_streams},
     {"validate", "on or off", [](Settings& s, Text v) { return assign(s.validate, toggle(v)); }},
     {"vmm", "auto, on or off", assign_vmm},
 }};

@@ -17,6 +17,8 @@ struct Amount {
 
 enum class VmmMode : uint8_t { kAuto, kOn, kOff };
 
+enum class StreamMode : uint8_t { kAuto, kSeparate, kShared };
+
 // docs/settings.md describes each.
 struct Settings {
   std::optional<Amount> limit;
@@ -24,6 +26,7 @@ struct Settings {
   double slack = 0.06;
   size_t spill = 0;
   VmmMode vmm = VmmMode::kAuto;
+  StreamMode streams = StreamMode::kAuto;
   bool validate = false;
 
   // These settings, changed by "key:value,key:value". An error names `origin`, the fault and the choices.

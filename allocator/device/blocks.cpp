@@ -44,8 +44,15 @@ void make_reusable(Core& core, Block* block) noexcept {
   list_by_tier(core, block, block->epoch);
 }
 
+bool may_name_at_free(const Core& core, const Use& use) {
+  const Lane& lane = *use.lane;
+  if (lane.name.is_relative()) return name_stream(core.gpu.owner(), lane.name.handle).matches(lane.name);
+  return lane.status == Lane::Status::kOpen || use.lasts_until_free;
+}
+
 // The fences are recorded now: a later one could stand behind work that has nothing to do with the block.
-// One that cannot be, in a capture or after a driver error, is made up for by the next collection.
+// One that cannot be, in a capture or after a driver error, is made up for by the next collection. That of a
+// stream which may have been destroyed waits for a call that names the stream, or for a device wait.
 void await_uses(Core& core, Block* block) noexcept {
   auto uses = core.uses.extract(block);
   core.unfinished_uses.find(block)->second = uses.mapped().size();
@@ -55,6 +62,7 @@ void await_uses(Core& core, Block* block) noexcept {
     use.epoch = lane.stamp();
     lane.waiting.splice(lane.waiting.end(), uses.mapped(), uses.mapped().begin());
     attempt([&] {
+      if (!may_name_at_free(core, use)) return;
       const DriverScope scope(core.gpu.context());
       core.lanes.fence(lane);
     });
@@ -88,9 +96,9 @@ void move_to_lane(Block* block, Lane& lane) {
   block->home = &cache;
 }
 
-void record_use(Core& core, Block* block, Lane& lane) {
+void record_use(Core& core, Block* block, Lane& lane, bool lasts_until_free) {
   if (&lane == &lane_of(block)) return;
-  std::pmr::list<Use> use(1, Use{&lane, block, 0}, &core.memory);
+  std::pmr::list<Use> use(1, Use{&lane, block, 0, lasts_until_free}, &core.memory);
   // Both entries are made here, so that the free needs no host memory.
   const auto [count, is_new] = core.unfinished_uses.try_emplace(block, 0);
   std::pmr::list<Use>* uses = nullptr;
@@ -108,7 +116,7 @@ void record_use(Core& core, Block* block, Lane& lane) {
 }
 
 void finish_uses(Core& core, Lane& lane) {
-  while (!lane.waiting.empty() && lane.has_passed(lane.waiting.front().epoch)) {
+  while (!lane.waiting.empty() && lane.has_reached(lane.waiting.front().epoch)) {
     Block* block = lane.waiting.front().block;
     prepare_listing(core, block, lane_of(block));
     lane.waiting.pop_front();

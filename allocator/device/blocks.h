@@ -53,12 +53,16 @@ inline Block* carve_as_guessed(Core& core, Block* best, size_t size, const Guess
 }
 
 // Serves a request of 1 to FreeIndex::kSizeBound / 2 bytes from the stream's own cache, or returns null.
-inline Block* try_hit(Core& core, const Pool* pool, void* stream, size_t requested, bool transient) noexcept {
+inline Block* try_hit(Core& core, const repage_pool* handle, const StreamName& stream, size_t requested,
+                      bool transient) noexcept {
   Lane* lane = core.lanes.recent(stream);
   if (!lane || (transient && lane->status != Lane::Status::kTransient)) return nullptr;
   const size_t size = round_up(requested, kQuantum);
   Cache* cache = lane->recent[size > kLargestSmallBlock];
-  if (!cache || cache->pool != pool || pool->live + size > pool->budget) return nullptr;
+  if (!cache) return nullptr;
+  const Pool* pool = cache->pool;
+  const bool wanted = handle ? pool->handle() == handle : pool == &core.default_pool();
+  if (!wanted || pool->live + size > pool->budget) return nullptr;
   Block* found = cache->find(size, patience_for(*cache));
   if (!found || !core.records.has(1) || !core.live.has_room()) return nullptr;
   Block* block = nullptr;
@@ -89,7 +93,7 @@ inline void end_life(Core& core, Block* block) noexcept {
 void free_block(Core& core, Block** link);
 // Hands a live block to another stream, as if that one had allocated it.
 void move_to_lane(Block* block, Lane& lane);
-void record_use(Core& core, Block* block, Lane& lane);
+void record_use(Core& core, Block* block, Lane& lane, bool lasts_until_free);
 // Makes reusable the pending blocks whose last use was on `lane` and has passed.
 void finish_uses(Core& core, Lane& lane);
 // Any block that holds `address`, or null. It takes time in proportion to the blocks of the region.

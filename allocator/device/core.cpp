@@ -1,6 +1,15 @@
 #include "allocator/device/core.h"
 
 namespace repage {
+namespace {
+
+// Unique in the process, so that neither a destroyed pool's handle nor another allocator's is accepted.
+uintptr_t next_pool_id() {
+  static std::atomic<uintptr_t> next{1};
+  return next.fetch_add(1);
+}
+
+}  // namespace
 
 Cache::Cache(Heap& owner, Lane& stream, Tier where)
     : heap(&owner), pool(owner.pool), lane(&stream), tier(where), large(owner.large()) {}
@@ -13,7 +22,8 @@ Cache& Heap::cache_for(Lane& lane, Tier tier) {
 }
 
 Pool::Pool(Core& owner, const repage_fw_pool_options& what, bool has_pages, std::pmr::memory_resource* memory)
-    : paged(has_pages && what.kind != REPAGE_POOL_PLAIN),
+    : id(next_pool_id()),
+      paged(has_pages && what.kind != REPAGE_POOL_PLAIN && !what.allocate),
       core(&owner),
       options(what),
       name(memory),
@@ -27,7 +37,7 @@ Core::Core(int device, CUcontext context, const Settings& initial)
       pages(gpu, &memory),
       records(&memory),
       live(&memory),
-      lanes(device, gpu.context(), &memory),
+      lanes(gpu.owner(), &memory),
       pools(&memory),
       buffers(&memory),
       uses(&memory),
@@ -35,12 +45,28 @@ Core::Core(int device, CUcontext context, const Settings& initial)
       exports(&memory),
       imports(&memory),
       farewells(&memory),
-      default_pool_(&pools.emplace_back(*this, repage_fw_pool_options{}, gpu.has_pages(), &memory)) {}
+      default_pool_(&pools.emplace_back(*this, repage_fw_pool_options{}, gpu.has_pages(), &memory)) {
+  configure(initial);
+}
+
+void Core::configure(const Settings& changed) {
+  settings = changed;
+  lanes.keep_separate(settings.streams == StreamMode::kAuto ? serves_torch
+                                                            : settings.streams == StreamMode::kSeparate);
+}
+
+void Core::serve_torch() {
+  serves_torch = true;
+  configure(settings);
+}
 
 void Core::emit(repage_fw_action action, Range range, const Pool& pool, const Lane& lane) const {
   if (!on_event.function) return;
-  const repage_fw_event event{
-      action, to_pointer(range.begin), range.size, lane.stream, {pool.options.key[0], pool.options.key[1]}};
+  const repage_fw_event event{action,
+                              to_pointer(range.begin),
+                              range.size,
+                              lane.name.handle,
+                              {pool.options.key[0], pool.options.key[1]}};
   on_event.function(on_event.user, &event);
 }
 

@@ -6,6 +6,7 @@
 
 #include "allocator/backing/page_store.h"
 #include "allocator/base/channel.h"
+#include "allocator/base/directory.h"
 #include "allocator/base/lock.h"
 #include "allocator/base/metadata.h"
 #include "allocator/device/counters.h"
@@ -46,7 +47,10 @@ struct Core {
   Core& operator=(const Core&) = delete;
 
   Pool& default_pool() { return *default_pool_; }
-  size_t held() const { return pages.held(Tier::kDevice) + segment_bytes; }
+  void configure(const Settings& changed);
+  // From now on `streams:auto` keeps streams separate.
+  void serve_torch();
+  size_t held() const { return pages.held(Tier::kDevice) + segment_bytes + lanes.token_bytes(); }
   void emit(repage_fw_action action, Range range, const Cache& cache) const {
     if (on_event.function) emit(action, range, *cache.pool, *cache.lane);
   }
@@ -89,9 +93,12 @@ struct Core {
   std::pmr::list<Import> imports;
   std::pmr::list<Farewell> farewells;
   Block* stale = nullptr;
+  Block* stale_until_wait = nullptr;  // of separate streams: only a device wait can change their state
+  size_t stale_bytes = 0;
   size_t segment_bytes = 0;
   size_t stranded = 0;  // the most bytes seen free in partly used handles, fading with each miss
   size_t demand = 0;    // the most live bytes since the last trim, as of the last miss
+  bool serves_torch = false;
   bool spill_announced = false;
   bool saying_farewells = false;
   Counters counters;

@@ -16,8 +16,9 @@ struct Demand {
   Heap& heap() const { return *cache->heap; }
   Pool& pool() const { return *cache->pool; }
   Lane& lane() const { return *cache->lane; }
-  // Whether idle memory may be unmapped now: the stream has finished what was queued before this request.
-  bool may_unmap() const { return !capturing && lane().settled(); }
+  // Whether idle memory may be unmapped now: the stream has finished what was queued before this request, or
+  // with separate streams, only memory that the device has been waited for counts as idle.
+  bool may_unmap() const { return !capturing && (pool().core->lanes.separate() || lane().settled()); }
   // Any range of this size holds an aligned block.
   size_t span() const { return size + alignment - kQuantum; }
   // A pool's own source may give segments that are aligned to less than kQuantum.

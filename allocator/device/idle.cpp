@@ -11,9 +11,9 @@ namespace {
 bool gives_memory_away(const Pool& pool) { return !pool.pinned() && !pool.slumber; }
 
 template <class Visit>
-void for_each_whole_handle(Core& core, const Block* block, Visit&& visit) {
-  for (const auto& [address, handle] : core.pages.overlapping(block->range())) {
-    if (address >= block->address && address + handle->size <= block->end())
+void for_each_whole_handle(Core& core, Range range, Visit&& visit) {
+  for (const auto& [address, handle] : core.pages.overlapping(range)) {
+    if (address >= range.begin && address + handle->size <= range.end())
       visit(Range{address, handle->size}, *handle);
   }
 }
@@ -25,12 +25,14 @@ bool may_stay_stale(const Heap& heap) { return heap.role != Heap::Role::kBuffer;
 void make_stale(Core& core, Block* block, Range range, Lane* taker) noexcept {
   Block* piece = carve(core.records, block, range);
   core.note_unbacked(range, cache_of(piece));
-  if (Heap& heap = *cache_of(piece).heap; taker && may_stay_stale(heap)) {
+  const bool unused = core.lanes.separate() && lane_of(piece).has_passed(piece->epoch);
+  if (Heap& heap = *cache_of(piece).heap; taker && may_stay_stale(heap) && !unused) {
     piece->home = &heap.cache_for(*taker);
     piece->epoch = taker->stamped;
   }
   piece->state = State::kStale;
-  piece->next = std::exchange(core.stale, piece);
+  piece->next = std::exchange(core.lanes.separate() && !unused ? core.stale_until_wait : core.stale, piece);
+  core.stale_bytes += piece->size;
   ++lane_of(piece).users;
 }
 
@@ -48,20 +50,23 @@ size_t release_idle_pages(Core& core, Heap& heap, size_t bytes) {
 
 }  // namespace
 
-void add_idle_handles(Core& core, const Cache& cache, const Lane* taker, Range spared,
+void add_idle_handles(Core& core, const Cache& cache, const Cache* taker, Range spared,
                       std::pmr::vector<IdleHandle>& out) {
-  const bool in_order = cache.lane == taker && may_stay_stale(*cache.heap);
+  // PyTorch never gives a large block's memory to a small one, or one pool's to another, and programs that
+  // still read a freed block on another stream count on that.
+  const bool may_share = taker && (!core.lanes.separate() || cache.heap == taker->heap);
+  const bool in_order = may_share && cache.lane == taker->lane && may_stay_stale(*cache.heap);
   cache.for_each(core.gpu.page_size(), [&](Block* block) {
     const bool finished = cache.lane->has_passed(block->epoch);
     if (!finished && !in_order) return;
-    for_each_whole_handle(core, block, [&](Range range, const Handle& handle) {
+    for_each_whole_handle(core, block->range(), [&](Range range, const Handle& handle) {
       if (!range.overlap(spared).size)
         out.push_back({block, range, handle.tier, finished && handle.mappings == 1});
     });
   });
 }
 
-std::pmr::vector<IdleHandle> idle_handles(Core& core, const Lane* taker, Range spared) {
+std::pmr::vector<IdleHandle> idle_handles(Core& core, const Cache* taker, Range spared) {
   std::pmr::vector<IdleHandle> idle(&core.memory);
   core.for_each_heap([&](Pool& pool, Heap& heap) {
     if (!pool.paged || !gives_memory_away(pool)) return;
@@ -109,6 +114,7 @@ void unmap_stale(Core& core) noexcept {
       continue;
     }
     *link = block->next;
+    core.stale_bytes -= block->size;
     --lane_of(block).users;
     block->home = &cache_of(block).heap->holes;
     list_block(core.records, block, State::kHole, 0);
@@ -125,9 +131,10 @@ size_t release_idle(Core& core, Heap& heap, size_t bytes) {
   return heap.pool->paged ? release_idle_pages(core, heap, bytes) : release_idle_segments(core, heap, bytes);
 }
 
-size_t release_idle(Core& core, size_t bytes) {
+size_t release_idle(Core& core, size_t bytes, Releasing what) {
   size_t released = 0;
   core.for_each_heap([&](Pool& pool, Heap& heap) {
+    if (what == (pool.paged ? Releasing::kSegments : Releasing::kPages)) return;
     if (!gives_memory_away(pool) || released >= bytes) return;
     released += release_idle(core, heap, bytes == kUnlimited ? bytes : bytes - released);
   });
@@ -153,6 +160,24 @@ size_t unused_bytes(const Core& core) {
   return excess(core.held(), excess(awake_bytes(core), core.counters.spilled.now()));
 }
 
+size_t idle_bytes_after_waiting(Core& core) {
+  const auto is_freed = [](const Block* block) {
+    return block->state == State::kFree || block->state == State::kPending;
+  };
+  size_t bytes = 0;
+  core.for_each_block([&](const Heap& heap, const Block* block) {
+    const Pool& pool = *heap.pool;
+    if (!(gives_memory_away(pool) || pool.dead) || !is_freed(block) || is_freed(block->before)) return;
+    const Block* last = block;
+    while (is_freed(last->after)) last = last->after;
+    const Range run = Range::between(block->address, last->end());
+    if (pool.paged)
+      return for_each_whole_handle(core, run, [&](Range range, const Handle&) { bytes += range.size; });
+    if (block->before == last->after) bytes += run.size;
+  });
+  return bytes;
+}
+
 size_t idle_bytes(Core& core) {
   size_t bytes = 0;
   core.for_each_heap([&](Pool& pool, Heap& heap) {
@@ -162,7 +187,8 @@ size_t idle_bytes(Core& core) {
       cache.for_each(core.gpu.page_size(), [&](Block* block) {
         if (!pool.paged && is_whole_region(block)) bytes += block->size;
         if (pool.paged)
-          for_each_whole_handle(core, block, [&](Range range, const Handle&) { bytes += range.size; });
+          for_each_whole_handle(core, block->range(),
+                                [&](Range range, const Handle&) { bytes += range.size; });
       });
     }
   });

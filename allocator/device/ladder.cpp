@@ -28,6 +28,11 @@ class Ladder {
     if (!demand_.capturing && (may_spill || waiting_could_do())) {
       if (Block* block = by_waiting()) return block;
     }
+    if (!demand_.capturing && demand_.pool().paged && release_idle(core_, kUnlimited, Releasing::kSegments)) {
+      if (Block* block = without_waiting()) return block;
+    }
+    // Segments that go back to a pool's own source are free only once the lock has been dropped.
+    if (!core_.farewells.empty() && !core_.saying_farewells) return nullptr;
     if (out_of_addresses_) std::rethrow_exception(out_of_addresses_);
     if (may_spill) return by_spilling();
     return headroom_of(core_) ? nullptr : grow(Effort::kInsist);
@@ -73,7 +78,7 @@ class Ladder {
   bool wait_for_more() {
     // A pool's own source ran without the lock, and a capture may have begun since.
     if (demand_.pool().has_own_source() && capture_under_way(core_, caller_)) return false;
-    if (wait_for_a_stream(core_, caller_)) return true;
+    if (wait_for_a_stream(core_, demand_.cache, excess(demand_.size, room_on_device(core_)))) return true;
     if (waited_for_device_ || !device_wait_would_help(core_) || capture_under_way(core_, nullptr))
       return false;
     wait_for_device(core_, caller_);
@@ -117,7 +122,7 @@ class Ladder {
 
   void finish(Lane& lane) {
     refuse_in_capture(core_, caller_, "waiting for a buffer's other stream");
-    if (!lane.fences.empty()) return wait_for_stream(core_, lane);
+    if (!lane.fences.empty() && !core_.lanes.separate()) return wait_for_stream(core_, lane);
     refuse_in_capture(core_, nullptr, "waiting for a buffer's other stream");
     wait_for_device(core_, caller_);
   }

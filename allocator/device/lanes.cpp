@@ -1,42 +1,25 @@
 #include "allocator/device/lanes.h"
 
-#include <atomic>
 #include <optional>
 
 #include "allocator/base/error.h"
 
 namespace repage {
-namespace {
 
-// CU_STREAM_LEGACY is another name of the null stream. CU_STREAM_PER_THREAD means another stream in each
-// thread.
-constexpr uintptr_t kLegacyStream = 1;
-constexpr uintptr_t kPerThreadStream = 2;
-
-bool is_per_thread(void* stream) { return reinterpret_cast<uintptr_t>(stream) == kPerThreadStream; }
-
-// Odd, unlike a real handle, and never reused.
-uintptr_t this_threads_key() {
-  static std::atomic<uintptr_t> next{3};
-  static thread_local const uintptr_t key = next.fetch_add(2);
-  return key;
-}
-
-}  // namespace
-
-Lanes::Lanes(int device, CUcontext context, std::pmr::memory_resource* memory)
-    : device_(device),
-      context_(context),
+Lanes::Lanes(const Context& own, std::pmr::memory_resource* memory)
+    : device_(own.ordinal()),
+      context_(own.get()),
       all_(memory),
       by_stream_(memory),
-      other_devices_(memory),
+      erased_transients_(memory),
+      primaries_(memory),
       spare_events_(memory) {
   Lane& lane = all_.emplace_back(memory);
   lane.status = Lane::Status::kClosed;
   lane.clock = 0;
   lane.users = 1;
-  lane.device = device;
-  lane.context = context;
+  lane.device = device_;
+  lane.context = context_;
 }
 
 Lanes::~Lanes() {
@@ -48,44 +31,67 @@ Lanes::~Lanes() {
   }
 }
 
-Lanes::Key Lanes::key_of(void* stream, int device) {
-  const auto value = reinterpret_cast<uintptr_t>(stream);
-  return {value == kLegacyStream ? 0 : is_per_thread(stream) ? this_threads_key() : value, device};
+Lane* Lanes::find(const StreamName& name, int device) {
+  const auto found = by_stream_.find(key_of(name, device));
+  if (found == by_stream_.end()) return nullptr;
+  Lane& lane = *found->second;
+  if (!lane.name.matches(name)) {
+    // Its stream was destroyed, and the driver has given the handle to a new one.
+    lane.status = Lane::Status::kTransient;
+    unlist(lane);
+    return nullptr;
+  }
+  if (name.id) lane.name.id = name.id;
+  if (name.context) driver().context_current(&lane.named_in);
+  return &lane;
 }
 
-Lane* Lanes::find(void* stream, int device) {
-  const auto found = by_stream_.find(key_of(stream, device));
-  return found == by_stream_.end() ? nullptr : found->second;
+CUcontext Lanes::primary_context(int device) {
+  return primaries_.try_emplace(device, device, nullptr).first->second.get();
 }
 
-Lane& Lanes::get(void* stream, int device) {
-  Lane* lane = find(stream, device);
-  if (!lane) {
-    std::pmr::list<Lane> fresh(all_.get_allocator());
-    lane = &fresh.emplace_back(all_.get_allocator().resource());
-    lane->stream = static_cast<CUstream>(stream);
-    lane->key = key_of(stream, device).stream;
-    lane->device = device;
-    lane->context = device == device_
-                        ? context_
-                        : other_devices_.try_emplace(device, device, nullptr).first->second.get();
-    // Only its own thread can name a per-thread stream.
-    if (is_per_thread(stream)) lane->status = Lane::Status::kTransient;
-    by_stream_.emplace(Key{lane->key, device}, lane);
-    all_.splice(all_.end(), fresh);
+Lane& Lanes::open(const StreamName& name, int device) {
+  std::pmr::list<Lane> fresh(all_.get_allocator());
+  Lane& lane = fresh.emplace_back(all_.get_allocator().resource());
+  lane.name = name;
+  lane.device = device;
+  lane.context = device == device_ ? context_ : primary_context(device);
+  lane.context_checked = name.is_default() && !name.context;
+  if (name.context) driver().context_current(&lane.named_in);
+  const auto earlier = erased_transients_.find(name.handle);
+  const bool was_transient =
+      earlier != erased_transients_.end() && name.matches({name.handle, earlier->second});
+  if (name.is_relative() || was_transient) lane.status = Lane::Status::kTransient;
+  by_stream_.emplace(key_of(name, device), &lane);
+  all_.splice(all_.end(), fresh);
+  return lane;
+}
+
+Lane& Lanes::get(const StreamName& name, int device) {
+  Lane* lane = find(name, device);
+  if (!lane) lane = &open(name, device);
+  if (!lane->context_checked) {
+    const DriverScope scope(lane->named_in ? lane->named_in : lane->context);
+    if (!is_capturing(*lane)) check_context(*lane);
   }
-  if (device == device_ && !is_per_thread(stream)) {
-    recent_stream_ = stream;
-    recent_ = lane;
-  }
+  if (device == device_) recent_ = lane;
   return *lane;
 }
 
+namespace {
+
+// Makes current the context in which the lane's handle means its stream.
+std::optional<DriverScope> naming(const Lane& lane, CUcontext current) {
+  CUcontext wanted = lane.named_in ? lane.named_in : lane.context;
+  return wanted == current ? std::nullopt : std::optional<DriverScope>(std::in_place, wanted);
+}
+
+}  // namespace
+
 bool Lanes::is_capturing(Lane& lane) {
-  std::optional<DriverScope> elsewhere;
-  if (lane.context != context_) elsewhere.emplace(lane.context);
+  const auto elsewhere = naming(lane, context_);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult result = driver().stream_capturing.unchecked(lane.stream, &status);
+  const CUresult result = driver().stream_capturing.unchecked(lane.name.handle, &status);
   if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
     lane.status = Lane::Status::kTransient;  // destroyed behind our back
   }
@@ -99,24 +105,26 @@ bool Lanes::is_capturing(Lane& lane) {
 // A stream of another context needs that context's events.
 void Lanes::check_context(Lane& lane) {
   if (lane.context_checked) return;
-  if (reinterpret_cast<uintptr_t>(lane.stream) > kPerThreadStream)
-    driver().stream_context(lane.stream, &lane.context);
+  const auto elsewhere = naming(lane, context_);
+  CUcontext context = ordinary_context_of(lane.name.handle);
+  lane.context = context ? context : primary_context(lane.device);
   lane.context_checked = true;
 }
 
 void Lanes::fence(Lane& lane) {
-  if (is_per_thread(lane.stream) && lane.key != this_threads_key()) return;
   if (!lane.needs_fence() || is_capturing(lane)) return;
   check_context(lane);
-  std::optional<DriverScope> elsewhere;
-  if (lane.context != context_) elsewhere.emplace(lane.context);
   auto& spare = spare_events_[lane.context];
   if (spare.empty()) {
     std::pmr::list<Lane::Fence> fresh(1, spare.get_allocator());
+    const DriverScope owner(lane.context);
     driver().event_create(&fresh.front().event, unsigned{CU_EVENT_DISABLE_TIMING});
     spare.splice(spare.end(), fresh);
   }
-  driver().event_record(spare.front().event, lane.stream);
+  {
+    const auto elsewhere = naming(lane, context_);
+    driver().event_record(spare.front().event, lane.name.handle);
+  }
   // If another thread has just begun to capture the stream, the event is part of its graph and proves
   // nothing.
   if (is_capturing(lane)) return;
@@ -135,7 +143,8 @@ void Lanes::close(Lane& lane) {
 
 void Lanes::pass_first_fence(Lane& lane) {
   auto& spare = spare_events_.at(lane.context);
-  lane.passed = std::max(lane.passed, lane.fences.front().epoch);
+  lane.reached = std::max(lane.reached, lane.fences.front().epoch);
+  if (!separate_) lane.passed = lane.reached;
   spare.splice(spare.begin(), lane.fences, lane.fences.begin());
 }
 
@@ -152,27 +161,33 @@ void Lanes::wait(Lane& lane) {
   while (!lane.fences.empty()) pass_first_fence(lane);
 }
 
-void Lanes::wait_for_all() {
-  driver().context_wait();
+void Lanes::wait_for_all(bool has_room) {
+  device_wait_.run(has_room);
+  std::pmr::vector<CUcontext> done(1, context_, all_.get_allocator());
+  for (const Lane& lane : all_) {
+    if (std::ranges::count(done, lane.context) || (lane.settled() && !lane.users)) continue;
+    done.push_back(lane.context);
+    const DriverScope elsewhere(lane.context);
+    device_wait_.run(has_room || lane.device != device_);
+  }
   for (Lane& lane : all_) {
-    if (lane.context != context_ && (!lane.settled() || lane.users)) {
-      const DriverScope elsewhere(lane.context);
-      driver().context_wait();
-    }
     while (!lane.fences.empty()) pass_first_fence(lane);
-    lane.passed = std::max(lane.passed, lane.stamped);
+    lane.passed = lane.reached = std::max(lane.reached, lane.stamped);
     if (lane.needs_fence()) ++lane.clock;
     lane.capturing = false;
   }
 }
 
 void Lanes::unlist(Lane& lane) {
-  const auto found = by_stream_.find({lane.key, lane.device});
+  const auto found = by_stream_.find(key_of(lane.name, lane.device));
   if (found != by_stream_.end() && found->second == &lane) by_stream_.erase(found);
   if (recent_ == &lane) recent_ = nullptr;
 }
 
 void Lanes::erase(Lane& lane) {
+  const auto listed = by_stream_.find(key_of(lane.name, lane.device));
+  if (listed != by_stream_.end() && listed->second == &lane && !lane.name.is_default())
+    erased_transients_[lane.name.handle] = lane.name.id;
   unlist(lane);
   all_.remove_if([&lane](const Lane& other) { return &other == &lane; });
 }
@@ -180,8 +195,9 @@ void Lanes::erase(Lane& lane) {
 void Lanes::validate() const {
   for (const Lane& lane : all_) {
     require(lane.stamped <= lane.clock, "no block is stamped with a future epoch");
-    require(lane.status == Lane::Status::kClosed || lane.passed < lane.clock, "an open epoch has not passed");
-    Epoch last = lane.passed;
+    require(lane.status == Lane::Status::kClosed || lane.reached < lane.clock,
+            "an open epoch has not passed");
+    Epoch last = lane.reached;
     for (const Lane::Fence& fence : lane.fences) {
       require(fence.epoch > last, "fences are in order");
       last = fence.epoch;

@@ -7,7 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "allocator/driver/context.h"
+#include "allocator/driver/device_wait.h"
+#include "allocator/driver/stream_name.h"
 #include "allocator/placement/block.h"
 
 namespace repage {
@@ -20,6 +21,7 @@ struct Use {
   Lane* lane;
   Block* block;
   Epoch epoch;
+  bool lasts_until_free;  // the caller has promised that the stream, though transient, is there at the free
 };
 
 // What is known about one stream's progress. A free stamps its block with the open epoch, and costs no driver
@@ -38,7 +40,10 @@ struct Lane {
   explicit Lane(std::pmr::memory_resource* memory) : fences(memory), waiting(memory) {}
 
   Epoch stamp() { return stamped = clock; }
+  // Whether what was freed on it in `epoch` is free for all: to go to another stream, or to be unmapped.
   bool has_passed(Epoch epoch) const { return epoch <= passed; }
+  // Whether the stream itself has finished `epoch`.
+  bool has_reached(Epoch epoch) const { return epoch <= reached; }
   bool settled() const { return has_passed(stamped); }
   bool needs_fence() const { return stamped == clock && status != Status::kClosed; }
 
@@ -47,10 +52,11 @@ struct Lane {
   size_t users = 0;                // blocks in use or stale, and recorded uses
   std::array<Cache*, 2> recent{};  // the last small and large caches that it allocated from
   Epoch passed = 0;
-  CUstream stream = nullptr;
-  uintptr_t key = 0;
+  Epoch reached = 0;
+  StreamName name;
   int device = 0;
-  CUcontext context = nullptr;  // of its events
+  CUcontext context = nullptr;   // of its events
+  CUcontext named_in = nullptr;  // what was current when a relative name last meant this stream
   bool context_checked = false;
   Status status = Status::kOpen;
   bool capturing = false;  // when last asked
@@ -61,15 +67,23 @@ struct Lane {
 // Every stream that an allocator has met. Members that call the driver run inside a DriverScope.
 class Lanes {
  public:
-  Lanes(int device, CUcontext context, std::pmr::memory_resource* memory);
+  Lanes(const Context& own, std::pmr::memory_resource* memory);
   Lanes(const Lanes&) = delete;
   Lanes& operator=(const Lanes&) = delete;
   ~Lanes();
 
-  // The lane of the last stream looked up, or null if `stream` is another.
-  Lane* recent(void* stream) const { return stream == recent_stream_ ? recent_ : nullptr; }
-  Lane* find(void* stream, int device);
-  Lane& get(void* stream, int device);
+  // While streams are kept separate, a fence proves too little: a stream that we have never met may still
+  // read a freed block. Only a wait for the whole device then lets a lane's frees pass.
+  void keep_separate(bool separate) { separate_ = separate; }
+  bool separate() const { return separate_; }
+
+  // The lane of the last stream looked up, or null if `name` is another.
+  Lane* recent(const StreamName& name) const {
+    return recent_ && recent_->name.matches(name) ? recent_ : nullptr;
+  }
+  // These two are for a call that names the stream, outside any DriverScope.
+  Lane* find(const StreamName& name, int device);
+  Lane& get(const StreamName& name, int device);
   // Has no stream and has passed everything. It owns free blocks that any stream may take.
   Lane& nobody() { return all_.front(); }
   auto begin() { return all_.begin(); }
@@ -84,7 +98,8 @@ class Lanes {
   void poll(Lane& lane);
   void wait(Lane& lane);
   // Waits for everything in this context, and in any other that a lane still waits on.
-  void wait_for_all();
+  void wait_for_all(bool has_room);
+  size_t token_bytes() const { return device_wait_.held(); }
 
   // For a lane with no users, caches or fences.
   void erase(Lane& lane);
@@ -92,24 +107,36 @@ class Lanes {
 
  private:
   struct Key {
-    uintptr_t stream;
+    CUstream handle;
+    uint64_t thread;
+    uint64_t context;
     int device;
     bool operator==(const Key&) const = default;
-    size_t operator()(const Key& key) const { return key.stream + static_cast<size_t>(key.device); }
+    size_t operator()(const Key& key) const {
+      return reinterpret_cast<uintptr_t>(key.handle) + key.thread + (key.context << 20) +
+             static_cast<size_t>(key.device);
+    }
   };
 
-  static Key key_of(void* stream, int device);
+  static Key key_of(const StreamName& name, int device) {
+    return {name.handle, name.thread, name.context, device};
+  }
+  Lane& open(const StreamName& name, int device);
+  CUcontext primary_context(int device);
   void unlist(Lane& lane);
   void pass_first_fence(Lane& lane);
   void check_context(Lane& lane);
 
   int device_;
   CUcontext context_;
-  void* recent_stream_ = nullptr;
+  bool separate_ = false;
   Lane* recent_ = nullptr;
   std::pmr::list<Lane> all_;
   std::pmr::unordered_map<Key, Lane*, Key> by_stream_;
-  std::pmr::map<int, Context> other_devices_;
+  // The ids of transient streams whose lanes have been erased, by handle: they stay transient if met again.
+  std::pmr::unordered_map<CUstream, uint64_t> erased_transients_;
+  std::pmr::map<int, Context> primaries_;
+  DeviceWait device_wait_;
   std::pmr::map<CUcontext, std::pmr::list<Lane::Fence>> spare_events_;
 };
 

@@ -8,6 +8,7 @@ namespace repage {
 namespace {
 
 constexpr size_t kLeastSlack = 32 * kMiB;
+constexpr size_t kMostStaleCards = 8;
 
 size_t scaled(size_t bytes, double factor) {
   return static_cast<size_t>(static_cast<double>(bytes) * factor);
@@ -58,6 +59,10 @@ size_t room_within_slack(const Core& core, size_t size) {
     slack = std::max(scaled(demand, core.settings.slack), kLeastSlack) + earned;
   }
   return round_down(excess(demand + slack, core.held()), core.gpu.page_size());
+}
+
+bool may_add_stale(const Core& core) {
+  return !core.lanes.separate() || core.stale_bytes < kMostStaleCards * core.gpu.capacity();
 }
 
 void note_demand(Core& core, size_t size) noexcept {

@@ -18,6 +18,10 @@ size_t available_bytes(Core& core);
 // How much may be taken for a request of `size` while idle memory could be moved instead.
 size_t room_within_slack(const Core& core, size_t size);
 
+// With separate streams, the addresses that moves leave stay mapped until the next device wait. This says
+// whether there are few enough of them for another move.
+bool may_add_stale(const Core& core);
+
 // What the policy remembers. Call the first once a request that missed the cache has its memory, and the
 // second before choosing handle sizes.
 void note_demand(Core& core, size_t size) noexcept;

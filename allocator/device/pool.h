@@ -80,6 +80,10 @@ struct Pool {
   bool pinned() const { return options.kind != REPAGE_POOL_SHARED && !drained; }
   bool has_own_source() const { return options.allocate != nullptr; }
 
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a handle is never followed.
+  repage_pool* handle() const { return reinterpret_cast<repage_pool*>(id); }
+
+  uintptr_t id;
   size_t live = 0;
   size_t peak_live = 0;
   size_t reserved = 0;  // backed addresses

@@ -12,17 +12,27 @@
 namespace repage {
 namespace {
 
-void settle(Core& core) {
-  collect(core, nullptr);
-  while (wait_for_a_stream(core, nullptr)) {
-  }
-  if (device_wait_would_help(core)) wait_for_device(core, nullptr);
+bool is_dead_with_memory(const Pool& pool) {
+  // Live blocks may keep a dead pool in being for long, and there is no use in waiting for those.
+  const auto has_free_block = [](const Heap& heap) {
+    return !std::ranges::all_of(heap.caches, &Cache::empty);
+  };
+  return pool.dead && pool.pinned() && std::ranges::any_of(pool.heaps, has_free_block);
 }
 
-// The driver goes down before static destructors run, and takes everything with it.
-bool driver_has_shut_down() {
-  CUcontext current = nullptr;
-  return driver().context_current.unchecked(&current) == CUDA_ERROR_DEINITIALIZED;
+// A stream may be parked for long, so nothing is waited for unless memory can then be released.
+void settle(Core& core) {
+  collect(core, nullptr);
+  for (Lane& lane : core.lanes) {
+    if (!lane.waiting.empty() && !lane.fences.empty()) wait_for_stream(core, lane);
+  }
+  collect_pending(core);
+  if (!idle_bytes_after_waiting(core) && std::ranges::none_of(core.pools, is_dead_with_memory)) return;
+  while (wait_for_a_stream(core, nullptr, 0)) {
+  }
+  // PyTorch's empty_cache ends in cudaFree, which also waits for streams that were never recorded.
+  const bool as_cuda_free = core.serves_torch && !core.lanes.separate();
+  if (as_cuda_free || device_wait_would_help(core)) wait_for_device(core, nullptr);
 }
 
 void free_regions(Core& core, Pool& pool, Heap& heap) {
@@ -110,20 +120,17 @@ void trim(Core& core, size_t keep) {
   if (!keep) forget_demand(core);
 }
 
-void trim_pinned_pool(Core& core, Pool& pool) {
-  refuse_if_asleep(pool);
+void drop_dead_pools(Core& core) {
+  if (std::ranges::none_of(core.pools, is_dead_with_memory)) return;
   const DriverScope scope(core.gpu.context());
   refuse_in_capture(core, nullptr, "trimming");
   wait_for_device(core, nullptr);
-  for (Heap& heap : pool.heaps) {
-    release_idle(core, heap);
-    free_empty_regions(core, heap);
-  }
 }
 
 void forget_stream(Core& core, void* stream) {
-  Lane* lane = core.lanes.find(stream, core.gpu.ordinal());
-  if (!lane || driver_has_shut_down()) return;
+  if (driver_has_shut_down()) return;
+  Lane* lane = core.lanes.find(name_stream(core.gpu.owner(), stream), core.gpu.ordinal());
+  if (!lane) return;
   const DriverScope scope(core.gpu.context());
   core.lanes.close(*lane);
   // A server that makes a stream for each request may never miss its cache again, so this is the time.
@@ -140,7 +147,7 @@ void tear_down(Core& core) {
   if (driver_has_shut_down()) return;
   const DriverScope scope(core.gpu.context());
   refuse_in_capture(core, nullptr, "destroying an allocator");
-  core.lanes.wait_for_all();
+  core.lanes.wait_for_all(room_on_device(core) > 0);
   std::pmr::list<Farewell> owed(&core.memory);
   for (Pool& pool : core.pools) {
     for (Heap& heap : pool.heaps) {
@@ -151,6 +158,7 @@ void tear_down(Core& core) {
     if (pool.options.finish) owed.push_back({pool.options, {}});
   }
   core.farewells.splice(core.farewells.end(), owed);
+  directory().remove_all(&core);
   core.exports.clear();  // the listener outlives the pages
   close_all_imports(core);
   core.pages.clear();

@@ -15,7 +15,7 @@ void set_pool_flag(Core& core, Pool& pool, repage_fw_pool_flag flag, bool on);
 void prewarm(Core& core, Lock& lock, Pool& pool, size_t bytes);
 // Waits for what is pending, then releases idle memory beyond `keep` bytes.
 void trim(Core& core, size_t keep);
-void trim_pinned_pool(Core& core, Pool& pool);
+void drop_dead_pools(Core& core);
 void forget_stream(Core& core, void* stream);
 
 // Gives everything back to the driver, and owes every pool's source its farewells. Throws if the device

@@ -18,13 +18,14 @@ void collect(Core& core, Lane* caller);
 // The part of collect() that concerns pending blocks.
 void collect_pending(Core& core);
 
-// Waits for one stream that still has a fence ahead of it, and collects. Returns false if there is none.
-bool wait_for_a_stream(Core& core, Lane* caller);
+// Waits for the stream that has the most to give towards the `lacking` bytes of a request for `taker`, and
+// collects. Returns false if no stream is worth waiting for. Without a taker, any freed byte counts.
+bool wait_for_a_stream(Core& core, Cache* taker, size_t lacking);
 void wait_for_stream(Core& core, Lane& lane);
-// Whether some memory can only be had by waiting for the whole device: that of dead graph pools, and of
-// streams that cannot be fenced.
+// Whether some memory can only be had by waiting for the whole device: that of dead graph pools, of
+// separate streams, and of streams that cannot be fenced.
 bool device_wait_would_help(Core& core);
-// It ruins a capture on any stream, so ask capture_under_way() with no caller first.
+// It unmaps afterwards, so ask capture_under_way() with no caller first.
 void wait_for_device(Core& core, Lane* caller);
 
 // Gives a free block whose stream has passed it to another cache of its heap. Returns the block, perhaps

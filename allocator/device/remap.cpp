@@ -74,7 +74,8 @@ class Remapping {
     std::pmr::vector<IdleHandle> idle(&core_.memory);
     if (missing > allowance.freely) {
       // A graph replays on any stream, so its pool takes only pages that every stream has finished with.
-      idle = idle_handles(core_, demand_.pool().pinned() ? nullptr : &demand_.lane(), window.range);
+      const bool in_order = !demand_.pool().pinned() && may_add_stale(core_);
+      idle = idle_handles(core_, in_order ? demand_.cache : nullptr, window.range);
       rank_idle_handles(idle);
     }
     HandleSizes sizes = handle_sizes(core_, demand_.heap(), demand_.size);
@@ -145,10 +146,12 @@ void add_region(Core& core, Heap& heap, size_t needed, size_t wanted) {
   needed = round_up(needed, page);
   core.records.reserve(2);
   heap.regions.reserve(heap.regions.size() + 1);
+  auto slot = Directory::new_slot();
   for (size_t size = std::max(wanted, needed);; size = std::max(round_up(size / 2, page), needed)) {
     if (const auto address = core.gpu.reserve(size)) {
       heap.regions.push_back(open_region(core.records, {*address, size}, State::kHole, heap.holes));
       core.counters.address_bytes += size;
+      directory().enter(std::move(slot), {*address, size}, &core);
       return;
     }
     if (size == needed) break;

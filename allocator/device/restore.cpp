@@ -10,7 +10,7 @@ namespace {
 
 void check_may_restore(const Core& core, const Pool& pool, Range region) {
   const auto is_empty = [](const Heap& heap) { return heap.regions.empty(); };
-  if (!core.gpu.has_pages() || pool.has_own_source() ||
+  if (!core.gpu.has_pages() || (pool.has_own_source() && !pool.options.replaceable) ||
       (!pool.paged && !std::ranges::all_of(pool.heaps, is_empty))) {
     fail(REPAGE_UNSUPPORTED, "addresses cannot be restored in a pool that has plain segments");
   }
@@ -71,16 +71,19 @@ void restore_region(Core& core, const Request& request, Range region, bool small
   check_may_restore(core, pool, region);
   Heap& heap = small ? *pool.small : *pool.large;
   const auto pieces = pieces_under(core, heap, region, backed);
+  Cache& cache = heap.cache_for(lane_for(core, request.stream, request.flags));
   const DriverScope scope(core.gpu.context());
   refuse_in_capture(core, nullptr, "restoring addresses");
-  Cache& cache = heap.cache_for(lane_for(core, request.stream, request.flags));
   heap.regions.reserve(heap.regions.size() + 1);
+  auto slot = Directory::new_slot();
   reserve_and_map(core, region, pieces);
   // Only pages can be put at a chosen address, so a plain pool that is still empty turns to them.
   pool.paged = true;
+  pool.options.allocate = nullptr;
   pool.no_split = false;
   Block* anchor = heap.regions.emplace_back(open_region(core.records, region, State::kHole, heap.holes));
   core.counters.address_bytes += region.size;
+  directory().enter(std::move(slot), region, &core);
   for (const Piece& piece : pieces) {
     Block* block = carve(core.records, anchor->before, piece.range);
     block->home = &cache;

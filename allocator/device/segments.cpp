@@ -9,7 +9,7 @@ namespace {
 
 std::optional<Address> call_source(Core& core, Lock& lock, const Demand& demand, size_t size) {
   const repage_fw_pool_options source = demand.pool().options;
-  CUstream stream = demand.lane().stream;
+  CUstream stream = demand.lane().name.handle;
   std::pmr::list<Farewell> undo(1, Farewell{source, {}}, &core.memory);
   void* pointer = nullptr;
   ++demand.lane().users;  // keeps the lane and its cache while other threads run
@@ -44,11 +44,11 @@ bool give_back(Core& core, const Cache& cache, Range segment) {
 bool make_room(Core& core, size_t bytes, bool may_release, Effort effort) {
   const size_t on_device = room_on_device(core, effort);
   if (bytes > on_device + unused_bytes(core)) return false;
-  // Freeing a segment waits for the device, so without pages the cache is kept until memory is short.
-  const size_t freely =
-      core.gpu.has_pages() ? std::min(on_device, room_within_slack(core, bytes)) : on_device;
+  const size_t freely = std::min(on_device, room_within_slack(core, bytes));
   if (bytes <= freely || !may_release) return bytes <= on_device;
-  release_idle(core, bytes - freely);
+  const size_t released = release_idle(core, bytes - freely, Releasing::kPages);
+  // Freeing a segment waits for the device, so segments are kept until memory is short.
+  if (bytes > on_device + released) release_idle(core, bytes - on_device - released, Releasing::kSegments);
   return bytes <= room_on_device(core, effort);
 }
 
@@ -62,10 +62,12 @@ bool add_segment(Core& core, Lock& lock, const Demand& demand, Effort effort) {
   Heap& heap = demand.heap();
   core.records.reserve(2);
   if (heap.regions.size() == heap.regions.capacity()) heap.regions.reserve(2 * heap.regions.size() + 1);
+  auto slot = Directory::new_slot();
   const auto address = demand.pool().has_own_source() ? call_source(core, lock, demand, size)
                                                       : core.gpu.allocate_segment(size);
   if (!address) return false;
   heap.regions.push_back(open_region(core.records, {*address, size}, State::kFree, *demand.cache));
+  directory().enter(std::move(slot), {*address, size}, &core);
   core.note_backed({*address, size}, *demand.cache);
   return true;
 }
@@ -79,6 +81,7 @@ size_t release_idle_segments(Core& core, Heap& heap, size_t bytes) {
       continue;
     if (!give_back(core, cache_of(block), block->range())) continue;
     released += block->size;
+    directory().remove(region->range(), &core);
     close_region(core.records, region);
     heap.regions.erase(heap.regions.begin() + static_cast<ptrdiff_t>(i));
   }

@@ -58,7 +58,7 @@ bool ask_to_evict(Core& core, Lock& lock, Pool* over_budget, size_t shortfall, i
     const Unlocked unlocked(lock);
     evicting = true;
     attempt(
-        [&] { freed = hook.function(hook.user, reinterpret_cast<repage_pool*>(over_budget), shortfall); });
+        [&] { freed = hook.function(hook.user, over_budget ? over_budget->handle() : nullptr, shortfall); });
     evicting = false;
   }
   if (core.counters.bytes.now() >= live) ++empty_claims;
@@ -105,7 +105,11 @@ void publish(Core& core, Block* block, size_t requested) noexcept {
 }  // namespace
 
 Lane& lane_for(Core& core, void* stream, uint64_t flags, std::optional<int> device) {
-  Lane& lane = core.lanes.get(stream, device.value_or(core.gpu.ordinal()));
+  if (flags & REPAGE_FW_FROM_TORCH && !core.serves_torch) core.serve_torch();
+  const bool elsewhere = device && *device != core.gpu.ordinal();
+  StreamName name = name_stream(core.gpu.owner(), stream, naming_for(flags));
+  if (elsewhere) name.context = 0;  // another device's default stream is that of its primary context
+  Lane& lane = core.lanes.get(name, device.value_or(core.gpu.ordinal()));
   if (flags & REPAGE_TRANSIENT_STREAM) lane.status = Lane::Status::kTransient;
   return lane;
 }

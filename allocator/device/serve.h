@@ -23,7 +23,13 @@ struct Shortage {
   bool may_spill;
 };
 
+inline Naming naming_for(uint64_t flags) {
+  const bool from_torch = flags & REPAGE_FW_FROM_TORCH;
+  return {from_torch && !(flags & REPAGE_TRANSIENT_STREAM), from_torch};
+}
+
 // The lane of a stream that the current call names, on the allocator's own device unless another is given.
+// Call it outside any DriverScope.
 Lane& lane_for(Core& core, void* stream, uint64_t flags, std::optional<int> device = {});
 void refuse_if_asleep(const Pool& pool);
 

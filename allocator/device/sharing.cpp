@@ -85,9 +85,16 @@ void map_file(Core& core, Import& import, const File& file, size_t size) {
   driver().handle_import(&handle, reinterpret_cast<void*>(intptr_t{file.get()}), kAsFile);
   const CUresult result = driver().map.unchecked(CUdeviceptr{bits(import.range.begin + import.mapped)}, size,
                                                  size_t{0}, handle, 0ULL);
+  CUmemAllocationProp properties{};
+  const CUresult described = driver().handle_properties.unchecked(&properties, handle);
   core.gpu.release(HandleId{handle});
   if (result != CUDA_SUCCESS) fail_driver_call(driver().map.name, result);
-  import.mapped += size;
+  const Range range{import.range.begin + std::exchange(import.mapped, import.mapped + size), size};
+  if (described != CUDA_SUCCESS) fail_driver_call(driver().handle_properties.name, described);
+  if (properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE &&
+      !core.gpu.set_access(range, std::array{access_for(properties.location)})) {
+    fail_driver_call(driver().set_access.name, CUDA_ERROR_OUT_OF_MEMORY);
+  }
 }
 
 void map_from_owner(Core& core, Lock& lock, const Ticket& ticket, Import& import) {

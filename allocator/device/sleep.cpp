@@ -153,9 +153,9 @@ void wake(Core& core, Pool& pool) {
   try {
     for (const Slumber::Saved& saved : slumber.saved) restore(core, saved);
     // A copy from pageable memory may return before it has landed.
-    driver().context_wait();
+    wait_for_device(core, nullptr);
   } catch (...) {
-    if (driver().context_wait.undo()) {
+    if (attempt([&] { wait_for_device(core, nullptr); })) {
       slumber.unmapped = needed;  // within its capacity, so this cannot fail
       unmap_all(core, slumber);
     }

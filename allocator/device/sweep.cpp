@@ -70,6 +70,7 @@ void free_empty_regions(Core& core, Heap& heap) noexcept {
     if (first->state != State::kHole || !is_whole_region(first) || !core.gpu.unreserve(region->range()))
       return false;
     core.counters.address_bytes -= region->size;
+    directory().remove(region->range(), &core);
     close_region(core.records, region);
     return true;
   });

@@ -15,6 +15,8 @@ class Context {
 
   int ordinal() const { return ordinal_; }
   CUcontext get() const { return context_; }
+  CUdevice device() const { return device_; }
+  bool is_primary() const { return retained_; }
   // 0 where the driver does not know the attribute.
   int attribute(int id) const;
   // Throws unless device `ordinal` exists and can reach this one's memory.

@@ -8,8 +8,6 @@
 namespace repage {
 namespace {
 
-constexpr CUresult kFull = CUDA_ERROR_OUT_OF_MEMORY;
-
 CUdeviceptr raw(Address address) { return bits(address); }
 CUmemGenericAllocationHandle raw(HandleId handle) {
   return static_cast<CUmemGenericAllocationHandle>(handle);
@@ -70,7 +68,7 @@ std::optional<Address> Gpu::reserve(size_t size, Address hint) {
   CUdeviceptr address = 0;
   // Drivers refuse a reservation that is too large with either result.
   const CUresult result = driver().address_reserve.unchecked(&address, size, page_size_, raw(hint), 0ULL);
-  if (result == kFull || result == CUDA_ERROR_INVALID_VALUE) return {};
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE) return {};
   if (result != CUDA_SUCCESS) fail_driver_call(driver().address_reserve.name, result);
   return Address{address};
 }
@@ -83,7 +81,7 @@ bool Gpu::unreserve(Range range) noexcept {
 std::optional<HandleId> Gpu::create(size_t size, Tier tier) {
   const Timed timed(*this);
   CUmemGenericAllocationHandle handle = 0;
-  if (!driver().handle_create.unless(kFull, &handle, size, &kind(tier).properties, 0ULL)) return {};
+  if (!driver().handle_create.unless_full(&handle, size, &kind(tier).properties, 0ULL)) return {};
   return HandleId{handle};
 }
 
@@ -94,7 +92,7 @@ bool Gpu::release(HandleId handle) noexcept {
 
 bool Gpu::map(Range range, HandleId handle) {
   const Timed timed(*this);
-  return driver().map.unless(kFull, raw(range.begin), range.size, size_t{0}, raw(handle), 0ULL);
+  return driver().map.unless_full(raw(range.begin), range.size, size_t{0}, raw(handle), 0ULL);
 }
 
 bool Gpu::unmap(Range range) noexcept {
@@ -104,13 +102,13 @@ bool Gpu::unmap(Range range) noexcept {
 
 bool Gpu::set_access(Range range, std::span<const CUmemAccessDesc> access) {
   const Timed timed(*this);
-  return driver().set_access.unless(kFull, raw(range.begin), range.size, access.data(), access.size());
+  return driver().set_access.unless_full(raw(range.begin), range.size, access.data(), access.size());
 }
 
 std::optional<Address> Gpu::allocate_segment(size_t size) {
   const Timed timed(*this);
   CUdeviceptr address = 0;
-  if (!driver().segment_allocate.unless(kFull, &address, size)) return {};
+  if (!driver().segment_allocate.unless_full(&address, size)) return {};
   return Address{address};
 }
 

@@ -23,6 +23,7 @@ class Gpu {
 
   int ordinal() const { return context_.ordinal(); }
   CUcontext context() const { return context_.get(); }
+  const Context& owner() const { return context_; }
   size_t capacity() const { return capacity_; }
   bool has_pages() const { return device_pages_.has_value(); }
   size_t page_size() const { return page_size_; }
@@ -30,6 +31,8 @@ class Gpu {
   // Probed on first use, so not for use in a capture until host_pages_known().
   const Probe& host_pages();
   const std::optional<Probe>& host_pages_known() const { return host_pages_; }
+  // Lets the CPU read and write host pages. There must be host pages.
+  CUmemAccessDesc cpu_access() const { return access_for(kind(Tier::kHost).properties.location); }
   MemoryInfo memory_info() const;
   void check_peer(int ordinal) const { context_.check_peer(ordinal); }
 

@@ -53,6 +53,11 @@ const Driver& driver() {
   return calls;
 }
 
+bool driver_has_shut_down() {
+  CUcontext current = nullptr;
+  return driver().context_current.unchecked(&current) == CUDA_ERROR_DEINITIALIZED;
+}
+
 void fail_driver_call(const char* name, CUresult result) {
   fail(REPAGE_DRIVER_ERROR, name, " failed with ", describe(driver(), result));
 }

@@ -18,11 +18,15 @@ namespace repage {
   X(context_current, cuCtxGetCurrent, 4000, CUcontext*)                                                   \
   X(context_push, cuCtxPushCurrent, 4000, CUcontext)                                                      \
   X(context_pop, cuCtxPopCurrent, 4000, CUcontext*)                                                       \
+  X(context_bind, cuCtxSetCurrent, 4000, CUcontext)                                                       \
+  X(context_id, cuCtxGetId, 12000, CUcontext, unsigned long long*)                                        \
+  X(device_bus_id, cuDeviceGetPCIBusId, 4010, char*, int, CUdevice)                                       \
   X(context_device, cuCtxGetDevice, 2000, CUdevice*)                                                      \
-  X(context_wait, cuCtxSynchronize, 2000, void)                                                           \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010, CUstreamCaptureMode*)                \
   X(stream_capturing, cuStreamIsCapturing, 10000, CUstream, CUstreamCaptureStatus*)                       \
   X(stream_context, cuStreamGetCtx, 9020, CUstream, CUcontext*)                                           \
+  X(stream_id, cuStreamGetId, 12000, CUstream, unsigned long long*)                                       \
+  X(stream_green_context, cuStreamGetGreenCtx, 12040, CUstream, void**)                                   \
   X(event_create, cuEventCreate, 2000, CUevent*, unsigned)                                                \
   X(event_destroy, cuEventDestroy, 4000, CUevent)                                                         \
   X(event_record, cuEventRecord, 2000, CUevent, CUstream)                                                 \
@@ -31,6 +35,8 @@ namespace repage {
   X(memory_info, cuMemGetInfo, 3020, size_t*, size_t*)                                                    \
   X(segment_allocate, cuMemAlloc, 3020, CUdeviceptr*, size_t)                                             \
   X(segment_free, cuMemFree, 3020, CUdeviceptr)                                                           \
+  X(pinned_allocate, cuMemHostAlloc, 2020, void**, size_t, unsigned)                                      \
+  X(pinned_free, cuMemFreeHost, 2000, void*)                                                              \
   X(segment_export, cuIpcGetMemHandle, 4010, CUipcMemHandle*, CUdeviceptr)                                \
   X(segment_import, cuIpcOpenMemHandle, 11000, CUdeviceptr*, CUipcMemHandle, unsigned)                    \
   X(segment_close, cuIpcCloseMemHandle, 4010, CUdeviceptr)                                                \
@@ -44,6 +50,8 @@ namespace repage {
   X(handle_create, cuMemCreate, 10020, CUmemGenericAllocationHandle*, size_t, const CUmemAllocationProp*, \
     unsigned long long)                                                                                   \
   X(handle_release, cuMemRelease, 10020, CUmemGenericAllocationHandle)                                    \
+  X(handle_properties, cuMemGetAllocationPropertiesFromHandle, 10020, CUmemAllocationProp*,               \
+    CUmemGenericAllocationHandle)                                                                         \
   X(handle_export, cuMemExportToShareableHandle, 10020, void*, CUmemGenericAllocationHandle,              \
     CUmemAllocationHandleType, unsigned long long)                                                        \
   X(handle_import, cuMemImportFromShareableHandle, 10020, CUmemGenericAllocationHandle*, void*,           \
@@ -72,6 +80,14 @@ struct DriverCall {
     if (result != CUDA_SUCCESS && result != expected) fail_driver_call(name, result);
     return result == CUDA_SUCCESS;
   }
+  // For calls that take memory: false if there is none. WSL2 may report a full card as "not ready".
+  template <class... Arguments>
+  bool unless_full(Arguments... arguments) const {
+    const CUresult result = unchecked(arguments...);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_NOT_READY) return false;
+    if (result != CUDA_SUCCESS) fail_driver_call(name, result);
+    return true;
+  }
   template <class... Arguments>
   void operator()(Arguments... arguments) const {
     unless(CUDA_SUCCESS, arguments...);
@@ -94,5 +110,8 @@ struct Driver {
 
 // Loads and initialises libcuda.so.1 on first use. Throws REPAGE_NO_DRIVER, and tries again next time.
 const Driver& driver();
+
+// The driver goes down before static destructors run, and takes everything with it.
+bool driver_has_shut_down();
 
 }  // namespace repage

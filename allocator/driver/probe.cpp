@@ -1,5 +1,6 @@
 #include "allocator/driver/probe.h"
 
+#include <array>
 #include <initializer_list>
 
 #include "allocator/base/error.h"
@@ -39,16 +40,15 @@ class Trial {
   PageKind run(const CUmemAllocationProp& wanted, int device) {
     driver().granularity(&size_, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     if (!size_ || (size_ & (size_ - 1))) fail(REPAGE_UNSUPPORTED, "the driver's granularity is ", size_);
-    created_ = driver().handle_create.unless(CUDA_ERROR_OUT_OF_MEMORY, &handle_, size_, &wanted, 0ULL);
-    if (!created_) {
+    driver().address_reserve(&address_, size_, size_t{0}, CUdeviceptr{0}, 0ULL);
+    const std::array access{access_for(device), access_for(wanted.location)};
+    const size_t users = wanted.location.type == CU_MEM_LOCATION_TYPE_DEVICE ? 1 : 2;
+    created_ = driver().handle_create.unless_full(&handle_, size_, &wanted, 0ULL);
+    mapped_ = created_ && driver().map.unless_full(address_, size_, size_t{0}, handle_, 0ULL);
+    if (!mapped_ || !driver().set_access.unless_full(address_, size_, access.data(), users)) {
       fail(REPAGE_OUT_OF_MEMORY, "CUDA out of memory. Tried to allocate ", Bytes{size_},
            ". Other programs have left no room for Repage's first page on GPU ", device, ".");
     }
-    driver().address_reserve(&address_, size_, size_t{0}, CUdeviceptr{0}, 0ULL);
-    driver().map(address_, size_, size_t{0}, handle_, 0ULL);
-    mapped_ = true;
-    const CUmemAccessDesc access = access_for(device);
-    driver().set_access(address_, size_, &access, size_t{1});
     return {wanted, size_};
   }
 
@@ -84,13 +84,9 @@ Probe first_that_works(std::initializer_list<Candidate> candidates, int device) 
 
 }  // namespace
 
-CUmemAccessDesc access_for(int device) {
-  CUmemAccessDesc access{};
-  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  access.location.id = device;
-  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-  return access;
-}
+CUmemAccessDesc access_for(CUmemLocation user) { return {user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}; }
+
+CUmemAccessDesc access_for(int device) { return access_for({CU_MEM_LOCATION_TYPE_DEVICE, device}); }
 
 Probe probe_device_pages(const Context& context) {
   const int device = context.ordinal();

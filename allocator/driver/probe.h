@@ -21,6 +21,7 @@ struct Probe {
   std::string failure;  // why there is none
 };
 
+CUmemAccessDesc access_for(CUmemLocation user);
 CUmemAccessDesc access_for(int device);
 
 // Attributes can lie, so both of these make a real mapping, with the richest properties first. They run

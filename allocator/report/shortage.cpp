@@ -1,10 +1,13 @@
 #include "allocator/report/shortage.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "allocator/base/text.h"
 #include "allocator/device/idle.h"
 #include "allocator/device/policy.h"
+#include "allocator/driver/processes.h"
 #include "allocator/report/snapshot.h"
 
 namespace repage {
@@ -85,6 +88,25 @@ std::string advice(Core& core, const Shortage& shortage, const repage_fw_shortag
   return spill_advice(core, shortage, account.shortfall);
 }
 
+// PyTorch's own sentences, from which public tools take the figures. As there, the free blocks of private
+// pools count as allocated.
+std::string in_pytorchs_words(const Core& core, const repage_fw_shortage& account) {
+  std::string text = concat("GPU ", core.gpu.ordinal(), " has a total capacity of ", Bytes{account.total},
+                            " of which ", Bytes{account.free}, " is free. ");
+  for (const auto& [process, bytes] : processes_on(core.gpu.owner())) {
+    const bool is_this = process == static_cast<unsigned>(getpid());
+    text += concat(is_this ? "Including non-PyTorch memory, this process" : concat("Process ", process),
+                   " has ", Bytes{bytes}, " memory in use. ");
+  }
+  if (core.settings.limit) text += concat(Bytes{limit_of(core)}, " allowed; ");
+  text +=
+      concat("Of the allocated memory ", Bytes{account.live + account.pooled}, " is allocated by PyTorch, ");
+  if (account.pooled)
+    text += concat("with ", Bytes{account.pooled}, " allocated in private pools (e.g., CUDA Graphs), ");
+  return text + concat("and ", Bytes{account.pending + account.stranded + account.idle},
+                       " is reserved by PyTorch but unallocated.\n");
+}
+
 }  // namespace
 
 repage_fw_shortage account_for(Core& core, size_t request) {
@@ -106,7 +128,8 @@ repage_fw_shortage account_for(Core& core, size_t request) {
 
 std::string explain(Core& core, const Shortage& shortage, const repage_fw_shortage& account) {
   std::string text =
-      concat("CUDA out of memory. Tried to allocate ", Bytes{account.request}, ". Repage is ",
+      concat("CUDA out of memory. Tried to allocate ", Bytes{account.request}, ". ",
+             core.serves_torch ? in_pytorchs_words(core, account) : "", "Repage is ",
              Bytes{account.shortfall}, " short on GPU ", core.gpu.ordinal(), ", whose ", Bytes{account.total},
              " are:\n  ", Bytes{account.live}, " live, ", Bytes{account.pending},
              " waiting on other streams, ", Bytes{account.pooled}, " held by graphs and pools,\n  ",

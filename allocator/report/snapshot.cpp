@@ -15,7 +15,7 @@ bool is_backed(const Block* block) {
 
 repage_fw_block describe_block(const Block* block) {
   const bool free = block->state == State::kFree;
-  return {to_pointer(block->address), block->size, free ? 0 : block->requested, lane_of(block).stream,
+  return {to_pointer(block->address), block->size, free ? 0 : block->requested, lane_of(block).name.handle,
           free                           ? REPAGE_FW_BLOCK_FREE
           : block->state == State::kLive ? REPAGE_FW_BLOCK_LIVE
                                          : REPAGE_FW_BLOCK_PENDING};

@@ -115,7 +115,7 @@ repage_stats statistics_of(const Core& core) {
           .driver_nanoseconds = core.gpu.nanoseconds(),
           .stream_waits = counters.stream_waits,
           .device_waits = counters.device_waits,
-          .handles = core.pages.handle_count() + counters.segments.now(),
+          .handles = core.pages.handle_count() + counters.segments.now() + (core.lanes.token_bytes() ? 1 : 0),
           .address_bytes = counters.address_bytes,
           .metadata_bytes = core.memory.bytes()};
 }
@@ -136,7 +136,6 @@ repage_fw_counters counters_of(const Core& core) {
   fill(out.reserved_bytes, core, &Counters::reserved);
   out.retries = since_reset(core, &Counters::retries);
   out.failures = since_reset(core, &Counters::failures);
-  out.device_waits = since_reset(core, &Counters::device_waits);
   out.driver_allocations = since_reset(core, &Counters::driver_allocations);
   out.driver_frees = since_reset(core, &Counters::driver_frees);
   return out;

@@ -104,7 +104,9 @@ class Audit {
       // A request whose own source is running holds one more.
       require(lane.users >= users_[&lane] + lane.waiting.size(), "a lane counts its users");
     }
-    for (const Block* block = core_.stale; block; block = block->next) --stale_;
+    for (const Block* first : {core_.stale, core_.stale_until_wait}) {
+      for (const Block* block = first; block; block = block->next) --stale_;
+    }
     require(stale_ == 0, "stale blocks are listed");
   }
 

@@ -17,11 +17,23 @@ typedef struct repage_fw_range {
   size_t size;
 } repage_fw_range;
 
+/* A request flag: the call comes from PyTorch.
+ * - From then on, `streams:auto` keeps the allocator's streams separate, and its out-of-memory message opens
+ *   with PyTorch's sentences.
+ * - A thread that has no current context is given the allocator's, as cudaMalloc would.
+ * - Unless it is marked transient, the stream is one of PyTorch's own, which are never destroyed.
+ * - A transient stream that is recorded on a block lasts until the block is freed. */
+#define REPAGE_FW_FROM_TORCH ((uint64_t)1 << 48)
+
+/* repage_allocate with REPAGE_FW_FROM_TORCH. */
+REPAGE_API repage_status repage_fw_allocate(repage_allocator* allocator, size_t size, repage_stream stream,
+                                            void** out);
+/* The device whose allocator has this address, or -1. It waits for no allocator. */
+REPAGE_API int repage_fw_device_of(const void* pointer);
 /* Frees like repage_free and returns the block's rounded size, or returns 0 at little cost if the allocator
  * has no such live block or could not free it (repage_free then says why). */
 REPAGE_API size_t repage_fw_try_free(repage_allocator* allocator, void* pointer);
-/* Like repage_record_stream, for a stream of any device's primary context. With REPAGE_TRANSIENT_STREAM the
- * stream must last until the block is freed, and no longer. */
+/* Like repage_record_stream, for a stream of any device, with the flags of a request. */
 REPAGE_API repage_status repage_fw_record_stream(repage_allocator* allocator, void* pointer,
                                                  repage_stream stream, int device, uint64_t flags);
 /* Allocates exactly at `pointer`, which must lie in free memory of the request's pool. */
@@ -47,12 +59,14 @@ REPAGE_API repage_status repage_fw_enable_peer(repage_allocator* allocator, int 
 typedef struct repage_fw_pool_options {
   repage_pool_kind kind;
   uint64_t key[2]; /* repeated in events and snapshots; {0, 0} for other pools */
-  /* A plain pool may bring its own source of segments. These run outside Repage's lock. allocate returns NULL
-   * on failure; finish is called once, after the last release. */
+  /* A plain pool may bring its own source of segments. So may a shared one, which then caches its segments
+   * until a trim or a shortage, as PyTorch's default pool does. These run outside Repage's lock. allocate
+   * returns NULL on failure; finish is called once, after the last release. */
   void* (*allocate)(void* user, size_t size, repage_stream stream);
   void (*release)(void* user, void* pointer, size_t size);
   void (*finish)(void* user);
   void* user;
+  int replaceable; /* nobody chose the source, so repage_fw_restore may use pages instead */
 } repage_fw_pool_options;
 
 typedef enum repage_fw_pool_flag {
@@ -68,8 +82,9 @@ REPAGE_API repage_status repage_fw_pool_create(repage_allocator* allocator,
                                                const repage_fw_pool_options* options, repage_pool** out);
 REPAGE_API repage_status repage_fw_pool_set(repage_allocator* allocator, repage_pool* pool,
                                             repage_fw_pool_flag flag, int on);
-/* Waits for the device and gives back the idle memory of one live graph or plain pool. */
-REPAGE_API repage_status repage_fw_pool_trim(repage_allocator* allocator, repage_pool* pool);
+/* Gives back the memory of destroyed graph and plain pools, and no other. If there is any, it waits for the
+ * device first. */
+REPAGE_API repage_status repage_fw_drop_dead_pools(repage_allocator* allocator);
 
 /* ---- Events ---- */
 
@@ -156,7 +171,6 @@ typedef struct repage_fw_counters {
   repage_fw_gauge reserved_bytes[3]; /* backed addresses, host pages included */
   int64_t retries;                   /* requests that had to wait */
   int64_t failures;
-  int64_t device_waits;
   int64_t driver_allocations;
   int64_t driver_frees;
 } repage_fw_counters;

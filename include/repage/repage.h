@@ -111,7 +111,8 @@ REPAGE_API repage_status repage_record_stream(repage_allocator* allocator, void*
 /* Call before destroying a stream that the allocator has seen. Does not wait. Its live blocks stay valid;
  * free those that are used again with repage_free_on. */
 REPAGE_API repage_status repage_forget_stream(repage_allocator* allocator, repage_stream stream);
-/* Gives idle memory back to the driver until at most `keep` idle bytes remain. Waits for pending frees. */
+/* Gives idle memory back to the driver until at most `keep` idle bytes remain. Waits for pending frees,
+ * unless no page could become idle. */
 REPAGE_API repage_status repage_trim(repage_allocator* allocator, size_t keep);
 /* Maps `bytes` of idle memory now, for a pool or (NULL) the default one, so that requests find it ready. */
 REPAGE_API repage_status repage_prewarm(repage_allocator* allocator, repage_pool* pool, size_t bytes);
@@ -152,7 +153,8 @@ REPAGE_API repage_status repage_pool_destroy(repage_allocator* allocator, repage
 typedef enum repage_sleep_mode { REPAGE_SLEEP_KEEP = 0, REPAGE_SLEEP_DISCARD = 1 } repage_sleep_mode;
 
 /* Waits for the device, then gives the pool's device memory back, keeping the contents on the host or not.
- * Nothing may touch its blocks until it wakes, though they may be freed. Does nothing to a sleeping pool. */
+ * Nothing may touch its blocks until it wakes, though they may be freed. Does nothing to a sleeping pool.
+ * The pool wakes with other physical pages, so register its blocks with NCCL or for RDMA again. */
 REPAGE_API repage_status repage_pool_sleep(repage_allocator* allocator, repage_pool* pool,
                                            repage_sleep_mode mode);
 /* Restores the pool at the same addresses. After a failure it still sleeps, with its contents. */

@@ -10,7 +10,7 @@ namespace {
 
 using Blocks = OnCard;
 
-TEST_F(Blocks, AHitAndAFreeMakeNoDriverCall) {
+TEST_F(Blocks, AHitOnlyAsksTheDriverWhichStreamThisIs) {
   start(kGiB);
   const auto step = [&] {
     std::vector<void*> blocks;
@@ -23,7 +23,7 @@ TEST_F(Blocks, AHitAndAFreeMakeNoDriverCall) {
   for (int warm_up = 0; warm_up < 3; ++warm_up) step();
   sim_reset_counters();
   for (int steady = 0; steady < 10; ++steady) step();
-  EXPECT_EQ(sim_calls(nullptr), 0U);
+  EXPECT_EQ(sim_calls(nullptr), sim_calls("cuStreamGetId") + sim_calls("cuStreamIsCapturing"));
 }
 
 TEST_F(Blocks, IdlePagesMoveAndLiveOnesStay) {

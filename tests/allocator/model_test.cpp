@@ -75,10 +75,15 @@ TEST(RandomWalk, WithoutVirtualMemory) {
   EXPECT_GT(walk_seeds({card_of(256 * kMiB), 0, 0, false}, 6).failed_requests, 0U);
 }
 
+TEST(RandomWalk, WithSeparateStreams) {
+  EXPECT_GT(walk_seeds({card_of(96 * kMiB), 0, 0, true, true}, 6).failed_requests, 0U);
+  EXPECT_GT(walk_seeds({card_of(24 * kGiB), 0, 9 * kGiB, true, true}, 3).moved_pages, 0U);
+}
+
 TEST(RandomWalk, WithAFaultSomewhere) {
   uint64_t struck = 0;
   for_seeds(20, [&](uint64_t seed) {
-    const test::Setup setup{card_of(48 * kMiB), 0, seed % 2 * 16 * kMiB};
+    const test::Setup setup{card_of(48 * kMiB), 0, seed % 2 * 16 * kMiB, true, seed % 4 < 2};
     DriverFault in_driver(1 + seed * 61 % 1000, CUDA_ERROR_UNKNOWN, false);
     walk_seed(setup, seed, &in_driver);
     HostFault on_host(1 + seed * 61 % 700, true);
@@ -107,7 +112,7 @@ TEST(RemovedFence, AnEventThatIsNeverQueriedIsCaught) {
 
 TEST(RemovedFence, AWaitThatIsSkippedIsCaught) {
   expect_violation_with(
-      driver_table().context_wait, +[] { return CUDA_SUCCESS; });
+      driver_table().pinned_free, +[](void*) { return CUDA_SUCCESS; });
 }
 
 }  // namespace

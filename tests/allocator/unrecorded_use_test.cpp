@@ -8,14 +8,6 @@ namespace {
 
 class UnrecordedUse : public OnCard {
  protected:
-  static void order(CUstream earlier, CUstream later) {
-    CUevent event = nullptr;
-    ok(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
-    ok(cuEventRecord(event, earlier));
-    ok(cuStreamWaitEvent(later, event, 0));
-    ok(cuEventDestroy(event));
-  }
-
   // Leaves a block of the first stream freed and fenced, with the second yet to read it.
   void SetUp() override {
     sim_config card = card_of(64 * kMiB);

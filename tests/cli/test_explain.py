@@ -80,6 +80,16 @@ def repage(f, short):
     )
 
 
+def repage_under_pytorch(f, short):
+    """The same account, after PyTorch's own sentences."""
+    opening = (
+        f"GPU 0 has a total capacity of {size(f.total)} of which {size(f.free)} is free. Of the allocated "
+        f"memory {size(f.allocated)} is allocated by PyTorch, and {size(f.cached)} is reserved by PyTorch "
+        "but unallocated.\n"
+    )
+    return repage(f, short).replace("Repage is", opening + "Repage is")
+
+
 def card(request, free, allocated, cached, outside=0.5, **more):
     """Figures from sizes in GiB."""
     total = free + allocated + (cached or 0) + outside
@@ -299,3 +309,9 @@ def test_standard_input_needs_neither_torch_nor_a_driver(run_python):
 def test_an_unreadable_log(name, cause, tmp_path, capsys):
     assert main(["explain", str(tmp_path / name)]) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_repages_account_reads_the_same_after_pytorchs_sentences():
+    (alone,) = contents(repage(EXAMPLE, 0.5))
+    assert alone.shortfall == 512 << 20
+    assert contents(repage_under_pytorch(EXAMPLE, 0.5)) == [alone]

@@ -26,7 +26,7 @@ TEST_F(Streams, ReuseTheirOwnMemoryAtOnce) {
   block.reset();
   sim_reset_counters();
   EXPECT_EQ(allocator.allocate(kMost, stream).data(), data);
-  EXPECT_EQ(sim_calls(nullptr), 0U);
+  EXPECT_EQ(sim_calls(nullptr), sim_calls("cuStreamGetId") + sim_calls("cuStreamIsCapturing"));
 }
 
 TEST_F(Streams, DoNotWaitForEachOtherWhileThereIsRoom) {

@@ -1,5 +1,9 @@
 // The adapter's one translation unit: it is compiled on the user's machine, and PyTorch's headers are slow to
 // read. It holds the ways in: repage::install_in_torch() for C++, and C functions for the Python package.
+
+// PyTorch is built with this on Linux. Without it, its headers warn that expandable segments are unsupported.
+#define PYTORCH_C10_DRIVER_API_SUPPORTED
+
 #include "repage/torch.hpp"
 
 #include "allocator.h"
@@ -19,6 +23,7 @@ void install_in_torch() {
     TORCH_CHECK_VALUE(repage_configure(nullptr, "") == REPAGE_OK, repage_last_error());
     Tap::load();
     requests = new Requests;
+    requests->plain_demands.start();
     ours = new ForThisTorch<Allocator>;
   }
   cca::allocator.store(ours);
@@ -85,6 +90,13 @@ REPAGE_API int repage_adapter_stats(int device, repage_stats* stats) {
 // The empty tag means plain memory.
 REPAGE_API int repage_adapter_enter(const char* tag) {
   return attempt([&] { requests->regions.enter(tag); });
+}
+
+REPAGE_API int repage_adapter_any_graph(int* found) {
+  return attempt([&] {
+    *found = 0;
+    requests->devices.for_each([&](auto& device) { *found |= device.pools.any_graph() ? 1 : 0; });
+  });
 }
 
 REPAGE_API int repage_adapter_leave() { return attempt(repage::adapter::Regions::leave); }

@@ -69,23 +69,24 @@ class Allocator : public cca::CUDAAllocator {
 
   // A private pool's memory goes only once nothing uses the pool, since a graph may have captured it.
   void emptyCache(MempoolId_t id) override {
+    const auto stack = requests->with_stack(trace::RecordContext::ALL);
     devices().for_each([&](Device& device) {
-      if (id != kDefaultPool && device.pools.use_count(id) > 0) return;
-      const PoolPtr plain = id == kDefaultPool ? requests->regions.plain().pool_if_any(device.core) : nullptr;
-      if (plain) check_trim(repage_fw_pool_trim(device.core, plain->handle()));
-      // This drops dead pools and nothing else.
-      const repage_status status = repage_trim(device.core, SIZE_MAX);
-      check_trim(status);
-      if (status == REPAGE_OK && id == kDefaultPool) give_back_idle_memory(device);
+      if ((id != kDefaultPool && device.pools.use_count(id) > 0) || device.pools.may_be_capturing()) return;
+      const repage_status status =
+          id == kDefaultPool ? repage_trim(device.core, 0) : repage_fw_drop_dead_pools(device.core);
+      if (status == REPAGE_OK) device.statistics.count_flush();
+      // PyTorch's own emptyCache does nothing during a capture. A MemPool's destructor calls it, in forks
+      // too.
+      if (status != REPAGE_CAPTURING && status != REPAGE_FORKED) check(status);
     });
   }
   // cuDNN probes with workspaces up to this size, so it leaves out what could only be had by spilling.
   void cacheInfo(DeviceIndex device, size_t* largest) override {
     check(repage_fw_available(devices().open(device).core, largest));
   }
-  double getMemoryFraction(DeviceIndex device) override { return devices().open(device).memory_fraction; }
+  double getMemoryFraction(DeviceIndex device) override { return devices().memory_fraction(device); }
   void setMemoryFraction(double fraction, DeviceIndex device) override {
-    set_memory_fraction(devices().open(device), fraction);
+    devices().set_memory_fraction(device, fraction);
   }
 
   // ---- Statistics and history ----
@@ -124,7 +125,8 @@ class Allocator : public cca::CUDAAllocator {
   // ---- Private pools ----
 
   void beginAllocateToPool(DeviceIndex device, MempoolId_t id, PrivatePools::Filter filter) override {
-    const PoolPtr created = devices().open(device).pools.begin_route(id, std::move(filter));
+    const PoolPtr created =
+        devices().open(device).pools.begin_route(id, std::move(filter), requests->wants_plain_memory());
     if (Region* region = Regions::current(); region != nullptr && created) region->adopt(created);
   }
   void endAllocateToPool(DeviceIndex device, MempoolId_t id) override { pools(device).end_route(id); }
@@ -227,22 +229,6 @@ class Allocator : public cca::CUDAAllocator {
     if (C10_UNLIKELY(size == 0)) return nullptr;
     Device& device = devices().open(index);
     return requests->allocate(device, size, device.streams.of(c10::cuda::getCurrentCUDAStream(index)), site);
-  }
-
-  // PyTorch's allocator ends in cudaFree, which waits for every stream, also for those that use a freed block
-  // without having been recorded. That wait would ruin a capture, and any route may stand for one.
-  static void give_back_idle_memory(Device& device) {
-    const repage_fw_counters counters = counters_of(device.core, false);
-    if (counters.reserved_bytes[0].current > counters.bytes[0].current && !device.pools.routing()) {
-      const c10::cuda::CUDAGuard on_device(device.index);
-      C10_CUDA_CHECK(cudaDeviceSynchronize());
-    }
-    check_trim(repage_trim(device.core, 0));
-  }
-
-  // PyTorch's own emptyCache does nothing during a capture. A MemPool's destructor calls it, in forks too.
-  static void check_trim(repage_status status) {
-    if (status != REPAGE_CAPTURING && status != REPAGE_FORKED) check(status);
   }
 
   cca::CUDAAllocator* const replaced_ = cca::get();

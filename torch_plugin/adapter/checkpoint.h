@@ -16,16 +16,17 @@ class Checkpoint final : public cca::AllocatorState {
 
   // Frees all that is live in the pool, then allocates what was live at the checkpoint, at its address.
   cca::CheckpointDelta restore(Device& device) const {
-    const PoolPtr pool = device.pools.pool(id_);
+    const PoolPtr must_exist = device.pools.pool(id_);
     cca::CheckpointDelta delta;
-    for (const repage_fw_block& block : blocks_in(device.core, id_, REPAGE_FW_BLOCK_LIVE)) {
+    for (const auto& [block, pool, paged] : blocks_in(device.core, id_, REPAGE_FW_BLOCK_LIVE)) {
       check(repage_free(device.core, block.pointer));
       delta.ptrs_freed.push_back(block.pointer);
     }
     finish_pending_frees(device);
-    for (const repage_fw_block& block : live_) {
+    for (const auto& [block, pool, paged] : live_) {
       const Stream stream = device.streams.of(static_cast<cudaStream_t>(block.stream), device.index);
-      const repage_request request = request_for(block.requested, stream, pool->handle());
+      const repage_request request =
+          request_for(block.requested, stream, device.pools.part(id_, paged)->handle());
       check(repage_fw_allocate_at(device.core, &request, block.pointer));
       delta.dataptrs_allocd.push_back(own(block.pointer, device.index));
     }
@@ -41,13 +42,13 @@ class Checkpoint final : public cca::AllocatorState {
   }
 
   MempoolId_t id_;
-  std::vector<repage_fw_block> live_;
+  std::vector<FoundBlock> live_;
 };
 
 inline bool live_blocks_are(Device& device, MempoolId_t id, const std::unordered_set<void*>& expected) {
   const PoolPtr must_exist = device.pools.pool(id);
   const auto live = blocks_in(device.core, id, REPAGE_FW_BLOCK_LIVE);
-  const auto is_expected = [&](const repage_fw_block& block) { return expected.contains(block.pointer); };
+  const auto is_expected = [&](const FoundBlock& found) { return expected.contains(found.block.pointer); };
   return live.size() == expected.size() && std::all_of(live.begin(), live.end(), is_expected);
 }
 

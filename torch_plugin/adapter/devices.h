@@ -8,8 +8,7 @@
 
 namespace repage::adapter {
 
-inline void set_memory_fraction(Device& device, double fraction) {
-  TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction:", fraction, ". Please set within [0, 1].");
+inline void apply_memory_fraction(Device& device, double fraction) {
   std::array<char, 32> percent{};
   std::to_chars(percent.begin(), percent.end() - 1, fraction * 100, std::chars_format::fixed, 9);
   const std::string limit = fraction == 1 ? "none" : std::string(percent.data()) + "%";
@@ -23,7 +22,7 @@ class Devices {
 
   void init(int count, std::optional<double> memory_fraction) {
     const std::lock_guard lock(mutex_);
-    memory_fraction_ = memory_fraction;
+    fractions_.fill(memory_fraction);
     count_ = std::min<int>(count, kMostDevices);
   }
 
@@ -44,6 +43,29 @@ class Devices {
 
   Device* first() const { return first_.load(std::memory_order_acquire); }
 
+  // The device on which `pointer` would be a block, or null. It does not wait for any device's allocator.
+  Device* owner_of(const void* pointer) const {
+    Device* only = first();
+    if (only == nullptr || only->next.load(std::memory_order_acquire) == nullptr) return only;
+    const int index = repage_fw_device_of(pointer);
+    return index >= 0 && index < count() ? find(index) : nullptr;
+  }
+
+  // Neither of these opens the device, since that would give it a context.
+  double memory_fraction(DeviceIndex index) {
+    const std::lock_guard lock(mutex_);
+    std::ignore = find(index);  // refuses a bad index
+    return fractions_[index].value_or(1);
+  }
+  void set_memory_fraction(DeviceIndex index, double fraction) {
+    TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction:", fraction, ". Please set within [0, 1].");
+    std::unique_lock lock(mutex_);
+    Device* device = find(index);
+    fractions_[index] = fraction;
+    lock.unlock();
+    if (device != nullptr) apply_memory_fraction(*device, fraction);
+  }
+
   template <typename Visit>
   void for_each(const Visit& visit) const {
     for (Device* device = first(); device != nullptr; device = device->next) visit(*device);
@@ -56,7 +78,7 @@ class Devices {
   };
 
   Segment segment_around(const void* pointer) const {
-    for (Device* device = first(); device != nullptr; device = device->next) {
+    if (Device* device = owner_of(pointer)) {
       Segment found{*device, nullptr, 0};
       void* place = const_cast<void*>(pointer);
       if (repage_fw_segment_of(device->core, place, &found.base, &found.size) == REPAGE_OK) return found;
@@ -84,7 +106,7 @@ class Devices {
     check(repage_device_allocator(index, &core));
     check(repage_fw_set_miss_hook(core, &on_miss, nullptr));
     auto made = std::make_unique<Device>(index, core);
-    if (memory_fraction_) set_memory_fraction(*made, *memory_fraction_);
+    if (fractions_[index]) apply_memory_fraction(*made, *fractions_[index]);
     Device* device = made.release();  // tensors are freed until the process ends
     listeners_.add_device(*device);
     *std::exchange(end_, &device->next) = device;
@@ -97,7 +119,7 @@ class Devices {
   std::array<std::atomic<Device*>, kMostDevices> by_index_{};
   std::atomic<Device*>* end_ = &first_;
   std::mutex mutex_;
-  std::optional<double> memory_fraction_;
+  std::array<std::optional<double>, kMostDevices> fractions_;
   Listeners& listeners_;
 };
 

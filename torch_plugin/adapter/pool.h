@@ -7,7 +7,8 @@
 
 namespace repage::adapter {
 
-// The allocator that a user gave to torch.cuda.MemPool, as a plain pool's source of segments.
+// Where a pool's plain segments come from: the allocator that a user gave to torch.cuda.MemPool, or else the
+// runtime's cudaMalloc, on the requesting thread, since that is the call that other libraries intercept.
 class SegmentSource {
  public:
   SegmentSource(std::shared_ptr<cca::CUDAAllocator> allocator, DeviceIndex device)
@@ -16,13 +17,16 @@ class SegmentSource {
   // A pool made with these options owns this object: its segments outlive the MemPool.
   void fill(repage_fw_pool_options& options) {
     options.user = this;
+    options.replaceable = allocator_ ? 0 : 1;
     options.allocate = [](void* user, size_t size, repage_stream) {
       void* segment = nullptr;
-      static_cast<SegmentSource*>(user)->call([&](auto& allocator) { segment = allocator.raw_alloc(size); });
+      auto& source = *static_cast<SegmentSource*>(user);
+      source.call([&] { segment = source.allocate(size); });
       return segment;
     };
     options.release = [](void* user, void* segment, size_t) {
-      static_cast<SegmentSource*>(user)->call([&](auto& allocator) { allocator.raw_delete(segment); });
+      auto& source = *static_cast<SegmentSource*>(user);
+      source.call([&] { source.release(segment); });
     };
     options.finish = [](void* user) { delete static_cast<SegmentSource*>(user); };
   }
@@ -33,8 +37,25 @@ class SegmentSource {
     or_say("a memory pool's own allocator", [&] {
       const c10::cuda::CUDAGuard on_device(device_);
       const c10::cuda::CUDAStreamCaptureModeGuard allowed_in_captures(cudaStreamCaptureModeRelaxed);
-      action(*allocator_);
+      action();
     });
+  }
+
+  void* allocate(size_t size) {
+    if (allocator_) return allocator_->raw_alloc(size);
+    void* segment = nullptr;
+    const cudaError_t result = cudaMalloc(&segment, size);
+    if (result == cudaErrorMemoryAllocation) {
+      std::ignore = cudaGetLastError();
+      return nullptr;
+    }
+    C10_CUDA_CHECK(result);
+    return segment;
+  }
+
+  void release(void* segment) {
+    if (allocator_) return allocator_->raw_delete(segment);
+    C10_CUDA_CHECK(cudaFree(segment));
   }
 
   std::shared_ptr<cca::CUDAAllocator> allocator_;
@@ -51,7 +72,7 @@ class Pool {
 
   Pool(repage_allocator* core, repage_pool_kind kind, MempoolId_t id, std::unique_ptr<SegmentSource> source)
       : core_(core), kind_(kind) {
-    repage_fw_pool_options options{kind, {id.first, id.second}, nullptr, nullptr, nullptr, nullptr};
+    repage_fw_pool_options options{kind, {id.first, id.second}, nullptr, nullptr, nullptr, nullptr, 0};
     if (source) source->fill(options);
     check(repage_fw_pool_create(core, &options, &handle_));
     std::ignore = source.release();
@@ -81,5 +102,12 @@ class Pool {
 };
 
 using PoolPtr = std::shared_ptr<Pool>;
+
+// A pool of plain segments, from `allocator` or, if that is null, from cudaMalloc.
+inline PoolPtr make_plain_pool(repage_allocator* core, DeviceIndex device, repage_pool_kind kind,
+                               MempoolId_t id, std::shared_ptr<cca::CUDAAllocator> allocator = nullptr) {
+  return std::make_shared<Pool>(core, kind, id,
+                                std::make_unique<SegmentSource>(std::move(allocator), device));
+}
 
 }  // namespace repage::adapter

@@ -8,7 +8,6 @@
 
 #include "callers.h"
 #include "pool.h"
-#include "statistics.h"
 
 namespace repage::adapter {
 
@@ -18,17 +17,12 @@ class Region {
   // The empty tag stands for plain memory.
   explicit Region(std::string tag) : tag_(std::move(tag)) {}
 
-  PoolPtr pool_on(repage_allocator* core) {
+  PoolPtr pool_on(repage_allocator* core, DeviceIndex device) {
     const std::lock_guard lock(mutex_);
     TORCH_CHECK(!asleep_, "Region '", tag_, "' is asleep. Call repage.wake() before allocating in it.");
     if (const auto found = pools_.find(core); found != pools_.end()) return found->second;
-    return pools_[core] = tag_.empty() ? plain_pool(core) : std::make_shared<Pool>(core, tag_);
-  }
-
-  PoolPtr pool_if_any(repage_allocator* core) {
-    const std::lock_guard lock(mutex_);
-    const auto found = pools_.find(core);
-    return found == pools_.end() ? nullptr : found->second;
+    return pools_[core] = tag_.empty() ? make_plain_pool(core, device, REPAGE_POOL_SHARED, kDefaultPool)
+                                       : std::make_shared<Pool>(core, tag_);
   }
 
   void adopt(const PoolPtr& graph_pool) {
@@ -76,22 +70,6 @@ class Region {
     repage_sleep_mode mode;
   };
 
-  static PoolPtr plain_pool(repage_allocator* core) {
-    auto pool = std::make_shared<Pool>(core, REPAGE_POOL_PLAIN, kDefaultPool, nullptr);
-    check(repage_set_evict_callback(core, &give_back, pool.get()));
-    return pool;
-  }
-
-  // The plain pool lasts for ever and caches what is freed, so a shortage must be able to empty it.
-  static int give_back(void* user, repage_pool* over_budget, size_t) {
-    const auto& pool = *static_cast<Pool*>(user);
-    const auto reserved = [&] { return counters_of(pool.core(), false).reserved_bytes[0].current; };
-    const int64_t before = reserved();
-    const bool trimmed =
-        over_budget == nullptr && repage_fw_pool_trim(pool.core(), pool.handle()) == REPAGE_OK;
-    return trimmed && reserved() < before ? 1 : 0;
-  }
-
   std::vector<PoolPtr> members() {
     std::vector<PoolPtr> all;
     const std::lock_guard lock(mutex_);
@@ -128,14 +106,15 @@ class Regions {
 
   // The pool that this thread's innermost region has for a request, if any. What PyTorch shares between
   // unrelated work stays out of tagged regions, or that work would touch sleeping memory.
-  PoolPtr pool_for(repage_allocator* core, size_t size, Purpose purpose) {
+  // With `plain`, a request that no region takes gets plain memory.
+  PoolPtr pool_for(repage_allocator* core, DeviceIndex device, size_t size, Purpose purpose, bool plain) {
     const bool shared = size <= kGeneratorBytes || purpose == Purpose::kBlasWorkspace;
     Region* region = current();
-    if (region == nullptr || (region != &plain_ && shared)) return nullptr;
-    return region->pool_on(core);
+    if (region == nullptr || (region != &plain_ && shared)) region = plain ? &plain_ : nullptr;
+    return region != nullptr ? region->pool_on(core, device) : nullptr;
   }
 
-  Region& plain() { return plain_; }
+  bool in_plain_memory() const { return current() == &plain_; }
 
   Region& tagged(const std::string& tag) {
     const std::lock_guard lock(mutex_);

@@ -5,6 +5,7 @@
 
 #include "devices.h"
 #include "out_of_memory.h"
+#include "plain_demands.h"
 #include "regions.h"
 #include "uncached.h"
 
@@ -17,6 +18,9 @@ class Requests {
   Devices devices{listeners};
   Regions regions;
   Uncached uncached;
+  PlainDemands plain_demands;
+
+  bool wants_plain_memory() { return regions.in_plain_memory() || plain_demands.now(); }
 
   // `site` is the return address of PyTorch's call.
   C10_ALWAYS_INLINE void* allocate(Device& device, size_t size, Stream stream, const void* site) {
@@ -24,18 +28,15 @@ class Requests {
       return allocate_watched(device, size, stream, site, nullptr);
     }
     void* pointer = nullptr;
-    const repage_status status = repage_allocate(device.core, size, stream.handle, &pointer);
+    const repage_status status = repage_fw_allocate(device.core, size, stream.handle, &pointer);
     if (C10_UNLIKELY(status != REPAGE_OK)) fail(status, device, size, stream);
     return pointer;
   }
 
   C10_ALWAYS_INLINE void free(void* pointer) {
-    const Device* device = devices.first();
-    if (C10_UNLIKELY(device == nullptr || watched())) return free_watched(pointer);
-    do {
-      if (C10_LIKELY(repage_fw_try_free(device->core, pointer) != 0)) return;
-    } while ((device = device->next) != nullptr);
-    free_watched(pointer);
+    const Device* device = devices.owner_of(pointer);
+    if (C10_UNLIKELY(device == nullptr || watched() || repage_fw_try_free(device->core, pointer) == 0))
+      free_watched(pointer);
   }
 
   // At `address`, unless that is null.
@@ -54,8 +55,8 @@ class Requests {
     if (data.get() == nullptr || data.get_deleter() != &free_block) return;
     Device& owner = devices.open(data.device().index());
     const Stream stream = devices.open(user.device_index()).streams.of(user);
-    const repage_status status =
-        repage_fw_record_stream(owner.core, data.get(), stream.handle, user.device_index(), stream.flags);
+    const repage_status status = repage_fw_record_stream(
+        owner.core, data.get(), stream.handle, user.device_index(), stream.flags | REPAGE_FW_FROM_TORCH);
     if (status != REPAGE_OK && !uncached.owns(data.get())) check(status);
   }
 
@@ -80,8 +81,9 @@ class Requests {
   // A capture or a MemPool comes before a region: what a graph captures must be in the graph's pool.
   PoolPtr pool_for(Device& device, size_t size, Stream stream, Purpose purpose) {
     if (!Detour::any()) return nullptr;
-    if (PoolPtr routed = device.pools.route(stream.handle)) return routed;
-    return regions.pool_for(device.core, size, purpose);
+    const bool plain = wants_plain_memory();
+    if (PoolPtr routed = device.pools.route(stream.handle, plain)) return routed;
+    return regions.pool_for(device.core, device.index, size, purpose, plain);
   }
 
   void* allocate_routed(Device& device, size_t size, Stream stream, Purpose purpose, void* address) {
@@ -102,24 +104,23 @@ class Requests {
       (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, History::address_of(pointer));
     }
     const auto stack = with_stack(trace::RecordContext::ALL);
-    for (Device* device = devices.first(); device != nullptr; device = device->next) {
-      const size_t size = repage_fw_try_free(device->core, pointer);
-      if (size != 0) return tell_profiler(*device, pointer, -static_cast<int64_t>(size));
-    }
-    if (!uncached.try_free(pointer)) explain_failed_free(pointer);
+    Device* device = devices.owner_of(pointer);
+    const size_t size = device != nullptr ? repage_fw_try_free(device->core, pointer) : 0;
+    if (size != 0) return tell_profiler(*device, pointer, -static_cast<int64_t>(size));
+    if (!uncached.try_free(pointer))
+      explain_failed_free(device != nullptr ? device : devices.first(), pointer);
   }
 
   // Only the caller's own mistake is thrown: this runs in destructors, where a throw ends the process.
-  void explain_failed_free(void* pointer) const {
-    for (Device* device = devices.first(); device != nullptr; device = device->next) {
-      const repage_status status = repage_free(device->core, pointer);
-      if (status == REPAGE_OK || status == REPAGE_FORKED) return;
-      if (status == REPAGE_FOREIGN_POINTER || status == REPAGE_WRONG_DEVICE) continue;
-      TORCH_CHECK(status != REPAGE_DOUBLE_FREE && status != REPAGE_INTERIOR_POINTER,
-                  "invalid device pointer: ", pointer, ". Repage: ", repage_last_error());
-      return say(repage_last_error());
-    }
-    TORCH_CHECK(false, "invalid device pointer: ", pointer, ". Repage did not allocate it.");
+  static void explain_failed_free(const Device* device, void* pointer) {
+    const repage_status status =
+        device != nullptr ? repage_free(device->core, pointer) : REPAGE_FOREIGN_POINTER;
+    if (status == REPAGE_OK || status == REPAGE_FORKED) return;
+    TORCH_CHECK(status != REPAGE_FOREIGN_POINTER && status != REPAGE_WRONG_DEVICE,
+                "invalid device pointer: ", pointer, ". Repage did not allocate it.");
+    TORCH_CHECK(status != REPAGE_DOUBLE_FREE && status != REPAGE_INTERIOR_POINTER,
+                "invalid device pointer: ", pointer, ". Repage: ", repage_last_error());
+    say(repage_last_error());
   }
 
   static void tell_profiler(Device& device, void* pointer, int64_t change) {

@@ -40,32 +40,32 @@ void for_each_segment(repage_allocator* core, const Visit& visit) {
   if (walk.failed) throw std::bad_alloc();
 }
 
-inline std::vector<repage_fw_block> blocks_in(repage_allocator* core, MempoolId_t pool,
-                                              repage_fw_block_state state) {
-  std::vector<repage_fw_block> found;
-  for_each_segment(core, [&](const repage_fw_segment& segment) {
-    if (pool_of(segment) != pool) return;
-    for (const repage_fw_block& block : blocks_of(segment)) {
-      if (block.state == state) found.push_back(block);
-    }
-  });
-  return found;
-}
-
-struct LiveBlock {
+struct FoundBlock {
   repage_fw_block block;
   MempoolId_t pool;
   bool paged;
 };
 
+inline std::vector<FoundBlock> blocks_in(repage_allocator* core, MempoolId_t pool,
+                                         repage_fw_block_state state) {
+  std::vector<FoundBlock> found;
+  for_each_segment(core, [&](const repage_fw_segment& segment) {
+    if (pool_of(segment) != pool) return;
+    for (const repage_fw_block& block : blocks_of(segment)) {
+      if (block.state == state) found.push_back({block, pool, segment.paged != 0});
+    }
+  });
+  return found;
+}
+
 // Walks the whole heap.
-inline std::optional<LiveBlock> live_block_around(repage_allocator* core, const void* pointer) {
-  std::optional<LiveBlock> found;
+inline std::optional<FoundBlock> live_block_around(repage_allocator* core, const void* pointer) {
+  std::optional<FoundBlock> found;
   for_each_segment(core, [&](const repage_fw_segment& segment) {
     if (!covers(segment.pointer, segment.size, pointer)) return;
     for (const repage_fw_block& block : blocks_of(segment)) {
       if (block.state == REPAGE_FW_BLOCK_LIVE && covers(block.pointer, block.size, pointer)) {
-        found = LiveBlock{block, pool_of(segment), segment.paged != 0};
+        found = FoundBlock{block, pool_of(segment), segment.paged != 0};
       }
     }
   });

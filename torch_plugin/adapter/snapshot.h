@@ -65,12 +65,9 @@ inline std::map<std::pair<cudaStream_t, bool>, size_t> paged_sizes_of(Device& de
 }
 
 inline Context stack_around(const Devices& devices, const void* pointer) {
-  Context stack;
-  devices.for_each([&](Device& device) {
-    const auto found = live_block_around(device.core, pointer);
-    if (found) stack = device.history.block_stack(found->block.pointer);
-  });
-  return stack;
+  Device* device = devices.owner_of(pointer);
+  const auto found = device != nullptr ? live_block_around(device->core, pointer) : std::nullopt;
+  return found ? device->history.block_stack(found->block.pointer) : nullptr;
 }
 
 inline void annotate_block(Device& device, History::Action action, const void* pointer,

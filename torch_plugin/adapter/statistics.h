@@ -37,12 +37,15 @@ class Statistics {
     copy(counters.reserved_bytes, stats.reserved_bytes);
     stats.num_alloc_retries = counters.retries;
     stats.num_ooms = counters.failures;
-    stats.num_sync_all_streams = counters.device_waits;
+    stats.num_sync_all_streams = counters.retries + flushes_;
     stats.num_device_alloc = counters.driver_allocations;
     stats.num_device_free = counters.driver_frees;
     add_private_pools(stats, [&] { return reserved_by_pool(counters.reserved_bytes[0]); });
     return stats;
   }
+
+  // PyTorch counts each emptyCache, and each request that had to wait, in num_sync_all_streams.
+  void count_flush() { ++flushes_; }
 
   void reset_peaks() {
     check(repage_fw_reset_peaks(core_));
@@ -51,6 +54,7 @@ class Statistics {
 
   void reset_totals() {
     check(repage_fw_reset_totals(core_));
+    flushes_ = 0;
     for_each_pool_figure([](auto& figure) { figure.reset_accumulated(); });
   }
 
@@ -96,6 +100,7 @@ class Statistics {
   std::mutex mutex_;
   ByPool by_pool_;
   int64_t sampled_at_ = -1;
+  std::atomic<int64_t> flushes_{0};
 };
 
 }  // namespace repage::adapter

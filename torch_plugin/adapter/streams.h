@@ -46,7 +46,7 @@ class Streams {
 };
 
 inline repage_request request_for(size_t size, Stream stream, repage_pool* pool) {
-  return {sizeof(repage_request), size, 0, stream.handle, pool, stream.flags};
+  return {sizeof(repage_request), size, 0, stream.handle, pool, stream.flags | REPAGE_FW_FROM_TORCH};
 }
 
 }  // namespace repage::adapter

@@ -18,16 +18,14 @@ class TorchSettings {
   TorchSettings() {
     auto text = c10::utils::get_env(variable_);
     if (!text) text = c10::utils::get_env(variable_ = "PYTORCH_ALLOC_CONF");
-    std::string setting;
-    bool in_list = false;
-    for (const char letter : text.value_or("") + ",") {
-      in_list = letter == '[' || (in_list && letter != ']');
-      if (letter == ',' && !in_list) {
-        add(std::exchange(setting, ""));
-      } else if (std::isspace(static_cast<unsigned char>(letter)) == 0) {
-        setting += letter;
-      }
-    }
+    parse(text.value_or(""));
+  }
+  explicit TorchSettings(const std::string& text) { parse(text); }
+
+  // Empty if the settings do not name it.
+  std::optional<bool> expandable_segments() const {
+    const auto text = value("expandable_segments");
+    return text ? std::optional(text->starts_with('T') || text->starts_with('t')) : std::nullopt;
   }
 
   // PyTorch parses `backend` late, and aborts unless it equals the name of the allocator then installed.
@@ -50,7 +48,7 @@ class TorchSettings {
     if (!text) text = c10::utils::get_env("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
     const bool on =
         text && !text->empty() && std::string_view("1yYtT").find(text->front()) != std::string::npos;
-    return on && value("expandable_segments") != "True";
+    return on && expandable_segments() != true;
   }
 
   void say_which_are_not_needed() const {
@@ -69,6 +67,19 @@ class TorchSettings {
 
  private:
   static constexpr const char* kFraction = "per_process_memory_fraction";
+
+  void parse(const std::string& text) {
+    std::string setting;
+    bool in_list = false;
+    for (const char letter : text + ",") {
+      in_list = letter == '[' || (in_list && letter != ']');
+      if (letter == ',' && !in_list) {
+        add(std::exchange(setting, ""));
+      } else if (std::isspace(static_cast<unsigned char>(letter)) == 0) {
+        setting += letter;
+      }
+    }
+  }
 
   void add(const std::string& setting) {
     const size_t colon = setting.find(':');

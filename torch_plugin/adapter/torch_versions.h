@@ -21,6 +21,12 @@ namespace trace = c10::CachingDeviceAllocator;
 namespace trace = cca;
 #endif
 
+#if REPAGE_TORCH_VERSION >= 210
+using CommonConfig = c10::CachingAllocator::AcceleratorAllocatorConfig;
+#else
+using CommonConfig = cca::CUDAAllocatorConfig;
+#endif
+
 inline void set_user_metadata([[maybe_unused]] trace::TraceEntry& entry,
                               [[maybe_unused]] const std::string& metadata) {
 #if REPAGE_TORCH_VERSION >= 210
@@ -50,11 +56,7 @@ void add_private_pools([[maybe_unused]] cca::DeviceStats& stats,
 inline cca::AllocatorConfigInfo config_metadata() {
   using Cuda = cca::CUDAAllocatorConfig;
   cca::AllocatorConfigInfo info{};
-#if REPAGE_TORCH_VERSION >= 210
-  using Common = c10::CachingAllocator::AcceleratorAllocatorConfig;
-#else
-  using Common = Cuda;
-#endif
+  using Common = CommonConfig;
 #if REPAGE_TORCH_VERSION >= 209
   info.graph_capture_record_stream_reuse = Cuda::graph_capture_record_stream_reuse();
 #endif
@@ -72,6 +74,22 @@ inline cca::AllocatorConfigInfo config_metadata() {
   info.pinned_use_host_register = Cuda::pinned_use_cuda_host_register();
   return info;
 }
+
+// Has `listener(text)` called when the program gives PyTorch's allocator settings at run time. Before 2.10
+// there is no hook for that, and this returns false: poll last_settings() instead.
+template <typename Listener>
+bool listen_to_settings([[maybe_unused]] Listener listener) {
+#if REPAGE_TORCH_VERSION >= 210
+  const auto hook = [listener](const std::string& text) {
+    cca::CUDAAllocatorConfig::instance().parseArgs(text);  // all that the hook which this replaces does
+    listener(text);
+  };
+  c10::CachingAllocator::AcceleratorAllocatorConfig::registerDeviceConfigParserHook(hook, {});
+#endif
+  return REPAGE_TORCH_VERSION >= 210;
+}
+
+inline std::string last_settings() { return CommonConfig::last_allocator_settings(); }
 
 // Adds the methods that only some versions have, or whose signature changed, to the rest.
 template <typename Base>

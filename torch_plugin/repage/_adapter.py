@@ -19,6 +19,7 @@ STATS_FIELDS = (
 )
 
 _installed = False
+_configured: list[str] = []  # what configure() was given, oldest first
 
 
 def install() -> None:
@@ -33,6 +34,7 @@ def install() -> None:
 
 def configure(settings: str) -> None:
     _call("configure", settings.encode(errors="backslashreplace"))
+    _configured[:] = [*(earlier for earlier in _configured if earlier != settings), settings]
 
 
 def call(function: str, *arguments: object) -> None:
@@ -47,6 +49,13 @@ def stats(device: int) -> dict[str, int]:
     figures[0] = ctypes.sizeof(figures)
     call("stats", device, figures)
     return dict(zip(STATS_FIELDS, figures[1:], strict=True))
+
+
+def any_graph() -> bool:
+    """Whether a CUDA graph that allocated through PyTorch still exists."""
+    found = ctypes.c_int()
+    call("any_graph", ctypes.byref(found))
+    return bool(found)
 
 
 def stats_of_used_devices() -> dict[int, dict[str, int]]:
@@ -78,13 +87,15 @@ def _call(function: str, *arguments: object) -> None:
 
 
 class _InstallWhenUnpickled:
-    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
-        return _install_in_child, ()
+    def __reduce__(self) -> tuple[Callable[[list[str]], object], tuple[list[str]]]:
+        return _install_in_child, (_configured,)
 
 
-def _install_in_child() -> _InstallWhenUnpickled:
+def _install_in_child(configured: list[str]) -> _InstallWhenUnpickled:
     import repage
 
+    for settings in configured:
+        configure(settings)
     repage.install()
     return _InstallWhenUnpickled()
 

@@ -1,9 +1,16 @@
 """The public functions. They import what they need when called: `repage run` loads this in every child."""
 
+import os
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 _LONGEST_TAG = 200  # bytes; the core's limit on a pool's name
+_NCCL_WARNING = (
+    "NCCL registers the buffers of collectives in a CUDA graph by their physical pages, and wake() gives "
+    "them other pages, so replaying such a graph would then send or receive wrong data. Set "
+    "NCCL_GRAPH_REGISTER=0 before NCCL starts, or capture the graph again after wake()."
+)
 
 
 def install() -> None:
@@ -20,7 +27,10 @@ def install() -> None:
 
 
 def configure(settings: str) -> None:
-    """Changes settings on every device, as in `configure("spill:16GiB")`. A wrong one is a ValueError."""
+    """Changes settings on every device, as in `configure("spill:16GiB")`. A wrong one is a ValueError.
+
+    Children that `multiprocessing` starts afterwards get the same settings.
+    """
     from repage import _adapter
 
     if not isinstance(settings, str):
@@ -76,7 +86,10 @@ def sleep(tag: str, discard: bool = False) -> None:
     """
     from repage import _adapter
 
-    _adapter.call("sleep", _encoded(tag), bool(discard))
+    encoded = _encoded(tag)
+    if _adapter.any_graph() and _nccl_registers_graphs():
+        warnings.warn(_NCCL_WARNING, RuntimeWarning, stacklevel=2)
+    _adapter.call("sleep", encoded, bool(discard))
 
 
 def wake(tag: str) -> None:
@@ -87,6 +100,16 @@ def wake(tag: str) -> None:
     from repage import _adapter
 
     _adapter.call("wake", _encoded(tag))
+
+
+def _nccl_registers_graphs() -> bool:
+    import torch.distributed as dist
+
+    if os.environ.get("NCCL_GRAPH_REGISTER", "").strip() == "0":
+        return False
+    if not dist.is_available() or not dist.is_initialized():
+        return False
+    return any("nccl" in backends for backends in dist.distributed_c10d._world.pg_backend_config.values())
 
 
 def _encoded(tag: str) -> bytes:

@@ -28,6 +28,12 @@ sim_config card_of(size_t capacity) {
   return card;
 }
 
+sim_config manual_card_of(size_t capacity) {
+  sim_config card = card_of(capacity);
+  card.schedule = SIM_SCHEDULE_MANUAL;
+  return card;
+}
+
 CUcontext primary_context(int device) {
   static std::array<CUcontext, 2> contexts{};
   if (!contexts.at(device)) ok(cuDevicePrimaryCtxRetain(&contexts.at(device), device));

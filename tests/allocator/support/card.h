@@ -30,6 +30,8 @@ bool fits(repage_status status);
 
 // Real bytes, late streams, and violations kept for check_no_violation.
 sim_config card_of(size_t capacity);
+// The same, but work finishes only when the test or a wait says so.
+sim_config manual_card_of(size_t capacity);
 // Starts afresh on such a card, with device 0's primary context current.
 void plug_in(const sim_config& card);
 // Also fails on a call that the driver rejected, even if the allocator swallowed the error.

@@ -69,6 +69,14 @@ class OnCard : public testing::Test {
     return sim_violations(SIM_VIOLATION_ANY) == 0;
   }
 
+  static void order(CUstream earlier, CUstream later) {
+    CUevent event = nullptr;
+    ok(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    ok(cuEventRecord(event, earlier));
+    ok(cuStreamWaitEvent(later, event, 0));
+    ok(cuEventDestroy(event));
+  }
+
   repage_pool* new_pool(repage_pool_kind kind = REPAGE_POOL_SHARED, size_t budget = 0,
                         const char* name = nullptr) {
     const repage_pool_options options{sizeof options, name, budget, kind};

@@ -15,6 +15,7 @@ struct Setup {
   size_t limit = 0;  // 0: none
   size_t spill = 0;
   bool vmm = true;
+  bool separate_streams = false;
 };
 
 using Call = std::function<repage_status()>;

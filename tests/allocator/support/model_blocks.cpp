@@ -18,6 +18,7 @@ Model::Stream with_event(CUstream handle, bool transient) {
 std::string settings_for(const Setup& setup) {
   std::string text = "validate:on,headroom:0,spill:" + std::to_string(setup.spill);
   if (setup.limit) text += ",limit:" + std::to_string(setup.limit);
+  if (setup.separate_streams) text += ",streams:separate";
   return text + (setup.vmm ? ",vmm:on" : ",vmm:off");
 }
 

@@ -1,5 +1,6 @@
-"""install(), configure(), stats(), and the two-function form."""
+"""install(), configure() and stats()."""
 
+import multiprocessing
 import os
 
 import torch
@@ -7,7 +8,7 @@ from common import MIB, block, failure, holds, pattern
 from pytest import raises
 
 import repage
-from repage import _adapter, _paths, _simulator
+from repage import _adapter, _simulator
 
 
 def installing_is_idempotent_and_does_not_start_cuda():
@@ -95,11 +96,16 @@ def a_forked_child_may_drop_tensors():
     assert os.waitpid(child, 0)[1] == 0 and holds(kept[0], 1)
 
 
-def the_two_function_form_raises_when_memory_is_out():
-    names = ("repage_torch_alloc", "repage_torch_free")
-    torch.cuda.memory.change_current_allocator(torch.cuda.CUDAPluggableAllocator(str(_paths.LIBRARY), *names))
-    kept = pattern(4 * MIB, 1).cuda()
-    with raises(RuntimeError, match=r"^CUDA out of memory\. Tried to allocate "):
-        block(torch.cuda.mem_get_info()[1])
-    assert holds(kept, 1) and not _simulator.backing(kept.data_ptr()).plain
-    assert block(0).data_ptr() == 0 and block(30 * MIB).data_ptr() != 0
+def _exit_with_whether_the_limit_holds():
+    os._exit(0 if failure(lambda: block(200 * MIB)) == ["OutOfMemoryError", True] else 1)
+
+
+def settings_reach_forked_and_spawned_children():
+    repage.configure("limit:900MiB")
+    repage.install()
+    repage.configure("limit:100MiB")
+    for method in ("fork", "spawn"):
+        child = multiprocessing.get_context(method).Process(target=_exit_with_whether_the_limit_holds)
+        child.start()
+        child.join()
+        assert child.exitcode == 0, method

@@ -1,11 +1,15 @@
 """region(), sleep(), wake() and plain_memory()."""
 
 import ctypes
+import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from common import MIB, block, failure, holds, limit_memory, live_blocks, pattern, runtime
+import torch.distributed as dist
+from common import MIB, block, capture_copy, failure, holds, limit_memory, live_blocks, pattern, runtime
 from pytest import raises
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import repage
 from repage import _simulator
@@ -192,3 +196,27 @@ def free_plain_memory_is_not_lost_to_a_shortage():
         block(60 * MIB)
     assert failure(lambda: block(90 * MIB)) is None
     assert failure(lambda: block(110 * MIB)) and torch.cuda.memory_stats()["num_ooms"] == 1
+
+
+def sleep_warns_where_nccl_may_have_registered_a_graphs_buffers():
+    repage.install()
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    with repage.region("model"):
+        source = block(4 * MIB)
+
+    def warnings_of_a_sleep():
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            repage.sleep("model")
+        repage.wake("model")
+        return ["NCCL_GRAPH_REGISTER=0" in str(it.message) for it in said]
+
+    graph = capture_copy(source)
+    assert warnings_of_a_sleep() == []
+    # The simulated device cannot run NCCL, so the group only says that it does.
+    dist.distributed_c10d._world.pg_backend_config[dist.group.WORLD] = "cpu:gloo,cuda:nccl"
+    assert warnings_of_a_sleep() == [True]
+    os.environ["NCCL_GRAPH_REGISTER"] = "0"
+    assert warnings_of_a_sleep() == []
+    del os.environ["NCCL_GRAPH_REGISTER"], graph
+    assert warnings_of_a_sleep() == []

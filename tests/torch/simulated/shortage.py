@@ -1,5 +1,6 @@
 """Out of memory, spill, and streams that are still busy."""
 
+import ctypes
 import inspect
 import re
 
@@ -95,8 +96,9 @@ def a_block_in_use_on_another_stream_stays_active():
     assert torch.cuda.memory_stats()["active_bytes.all.current"] == 0
 
 
-def pytorchs_streams_share_memory_without_a_device_wait():
+def shared_streams_pass_memory_on_without_a_device_wait():
     repage.install()
+    repage.configure("streams:shared")
     limit_memory(64 * MIB)
     streams = [torch.cuda.Stream(), torch.cuda.Stream(priority=-1), torch.cuda.default_stream()]
     for stream in streams * 2:
@@ -112,8 +114,53 @@ def empty_cache_waits_for_a_stream_that_was_never_recorded():
     repage.install()
     _simulator.set_schedule("manual")
     side = torch.cuda.Stream()
-    result = block(8 * MIB)
-    _simulator.launch_read(side.cuda_stream, result.data_ptr(), result.nbytes)
-    del result
+    for streams in ("separate", "shared"):
+        repage.configure(f"streams:{streams}")
+        result = block(8 * MIB)
+        _simulator.launch_read(side.cuda_stream, result.data_ptr(), result.nbytes)
+        del result
+        torch.cuda.empty_cache()
+        assert repage.stats()["held_bytes"] == 0 and _simulator.violations() == 0
+
+
+def the_error_opens_with_pytorchs_sentences():
+    repage.install()
+    _kept = block(100 * MIB)
+    assert _message(2048 * MIB).startswith(
+        "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 1.00 GiB of which "
+        "924.00 MiB is free. Including non-PyTorch memory, this process has 100.00 MiB memory in use. "
+        "Of the allocated memory 100.00 MiB is allocated by PyTorch, and 0 bytes is reserved by PyTorch but "
+        "unallocated.\nRepage is 1.10 GiB short"
+    )
+
+
+def a_full_card_that_answers_not_ready_is_out_of_memory():
+    repage.install()
+    block(1)
+    for call in ("cuMemCreate", "cuMemMap", "cuMemSetAccess"):
+        _simulator.fail(call, error=600, count=1 << 30)
+        assert _message(64 * MIB).startswith("CUDA out of memory")
+        _simulator.clear_faults()
+
+
+def the_cpu_can_read_spilled_pages():
+    repage.install()
+    repage.configure("spill:1GiB,limit:8MiB")
+    spilled = pattern(16 * MIB, 1).cuda()
+    pages = [spilled.data_ptr() + offset for offset in range(0, 16 * MIB, 2 * MIB)]
+    on_host = [page for page in pages if _simulator.backing(page).device < 0]
+    assert on_host and all(_simulator.backing(page).host_access for page in on_host)
+    offset = on_host[0] - spilled.data_ptr()
+    assert ctypes.string_at(on_host[0], 64) == bytes(pattern(16 * MIB, 1)[offset : offset + 64])
+
+
+def empty_cache_is_counted_and_has_its_callers_frames():
+    repage.install()
+    torch.cuda.memory._record_memory_history(context="all", stacks="python")
+    block(8 * MIB)
     torch.cuda.empty_cache()
-    assert repage.stats()["held_bytes"] == 0 and _simulator.violations() == 0
+    unmaps = [
+        it for it in torch.cuda.memory._snapshot()["device_traces"][0] if it["action"] == "segment_unmap"
+    ]
+    assert unmaps and all(it["frames"][0]["name"] == "empty_cache" for it in unmaps)
+    assert torch.cuda.memory_stats()["num_sync_all_streams"] == 1

@@ -1,6 +1,7 @@
 """PyTorch's own allocator variables. They are set after install(), as scripts under `repage run` set them."""
 
 import os
+import warnings
 
 import torch
 from common import MIB, block, failure, probe
@@ -75,3 +76,11 @@ def nccl_may_not_register_what_already_moves():
     _start()
     os.environ[NCCL_HOOK] = "true"
     assert probe().probe_track() == 1
+
+
+def a_snapshot_does_not_call_expandable_segments_unsupported():
+    _start(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert torch.cuda.memory._snapshot()["allocator_settings"]["expandable_segments"]

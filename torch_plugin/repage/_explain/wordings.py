@@ -48,6 +48,14 @@ def _pattern(wording: str) -> re.Pattern[str]:
 
 _TRIED = r"cuda out of memory \.? tried to allocate"
 _WITH_FIGURES = [
+    # Repage's own. Under PyTorch it follows PyTorch's sentences, so it is tried before them.
+    _pattern(
+        _TRIED
+        + r""" {request} \. (?: gpu \d+ has a total capacity .*? but unallocated \. )?
+        repage is {shortfall} short on gpu (?P<device>\d\d?\d?), whose {total} are:
+        {live} live, {pending} waiting on other streams, {pooled} held by graphs and pools,
+        {stranded} stranded in partly used pages, {idle} idle, {outside} used outside repage, {free}"""
+    ),
     # Up to 2.0. The oldest versions end with "cached".
     _pattern(
         _TRIED
@@ -63,13 +71,6 @@ _WITH_FIGURES = [
             memory in use \. )*
         (?:{limit} allowed;)? of the allocated memory {allocated} is allocated by pytorch,
         (?: with {pooled} allocated in private pools \( e\.g\., cuda graphs \), )? and {cached}"""
-    ),
-    # Repage's own.
-    _pattern(
-        _TRIED
-        + r""" {request} \. repage is {shortfall} short on gpu (?P<device>\d\d?\d?), whose {total} are:
-        {live} live, {pending} waiting on other streams, {pooled} held by graphs and pools,
-        {stranded} stranded in partly used pages, {idle} idle, {outside} used outside repage, {free}"""
     ),
     # backend:cudaMallocAsync
     _pattern(

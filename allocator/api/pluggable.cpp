@@ -1,0 +1,168 @@
+// The two functions for torch.cuda.memory.CUDAPluggableAllocator.
+//
+// PyTorch tells such an allocator nothing of record_stream or of graph captures, so a program that relies on
+// either would be corrupted. But its C++ class has setters for those hooks, and the first request finds them
+// in the libtorch_cuda that the process has loaded.
+
+#include <dlfcn.h>
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+
+#include "allocator/api/registry.h"
+
+namespace repage {
+namespace {
+
+using PoolId = std::pair<unsigned long long, unsigned long long>;  // c10::MempoolId_t
+using StreamFilter = std::function<bool(CUstream)>;
+
+void throw_if_failed(repage_status status) {
+  if (status != REPAGE_OK) throw std::runtime_error(repage_last_error());
+}
+
+repage_allocator* allocator_of(int device) {
+  repage_allocator* allocator = existing_device_allocator(device);
+  if (!allocator) throw_if_failed(repage_device_allocator(device, &allocator));
+  return allocator;
+}
+
+// A bare handle does not say whether PyTorch owns the stream or somebody may destroy it.
+uint64_t flags_for(void* stream) { return REPAGE_FW_FROM_TORCH | (stream ? REPAGE_TRANSIENT_STREAM : 0); }
+
+// The private pools of CUDA graphs, and the requests that captures route to them.
+class GraphPools {
+ public:
+  void begin(int device, PoolId id, StreamFilter filter) {
+    const std::lock_guard lock(mutex_);
+    Entry& entry = entries_[{device, id}];
+    const repage_fw_pool_options options{.kind = REPAGE_POOL_GRAPH,
+                                         .key = {id.first, id.second},
+                                         .allocate = nullptr,
+                                         .release = nullptr,
+                                         .finish = nullptr,
+                                         .user = nullptr,
+                                         .replaceable = 0};
+    if (!entry.pool) throw_if_failed(repage_fw_pool_create(allocator_of(device), &options, &entry.pool));
+    throw_if_failed(repage_fw_pool_set(allocator_of(device), entry.pool, REPAGE_FW_POOL_ROUTED, 1));
+    ++entry.graphs;
+    routes_.push_front({device, entry.pool, std::move(filter)});
+    routing_ = true;
+  }
+
+  void end(int device, PoolId id) {
+    const std::lock_guard lock(mutex_);
+    const auto entry = entries_.find({device, id});
+    if (entry == entries_.end()) return;
+    if (routes_.remove_if([&](const Route& route) { return route.pool == entry->second.pool; }))
+      throw_if_failed(repage_fw_pool_set(allocator_of(device), entry->second.pool, REPAGE_FW_POOL_ROUTED, 0));
+    routing_ = !routes_.empty();
+  }
+
+  // Runs in a graph's destructor.
+  void release(int device, PoolId id) {
+    const std::lock_guard lock(mutex_);
+    const auto entry = entries_.find({device, id});
+    if (entry == entries_.end() || --entry->second.graphs > 0) return;
+    routes_.remove_if([&](const Route& route) { return route.pool == entry->second.pool; });
+    if (repage_pool_destroy(allocator_of(device), entry->second.pool) != REPAGE_OK) warn(repage_last_error());
+    entries_.erase(entry);
+  }
+
+  // Null for the default pool.
+  repage_pool* pool_for(int device, void* stream) {
+    if (!routing_) return nullptr;
+    const std::lock_guard lock(mutex_);
+    for (const Route& route : routes_) {
+      if (route.device == device && route.filter(static_cast<CUstream>(stream))) return route.pool;
+    }
+    return nullptr;
+  }
+
+ private:
+  struct Entry {
+    repage_pool* pool = nullptr;
+    int graphs = 0;
+  };
+  struct Route {
+    int device;
+    repage_pool* pool;
+    StreamFilter filter;
+  };
+
+  std::mutex mutex_;
+  std::map<std::pair<int, PoolId>, Entry> entries_;
+  std::list<Route> routes_;  // newest first
+  std::atomic<bool> routing_{false};
+};
+
+// PyTorch also passes pointers that are not ours, such as those of tensors made from a blob.
+void record_stream(void* pointer, CUstream stream) {
+  const int device = repage_fw_device_of(pointer);
+  if (device < 0) return;
+  const repage_status status =
+      repage_fw_record_stream(allocator_of(device), pointer, stream, device, flags_for(stream));
+  if (status != REPAGE_INTERIOR_POINTER && status != REPAGE_FOREIGN_POINTER) throw_if_failed(status);
+}
+
+// Calls a member of CUDAPluggableAllocator that takes a std::function, given the end of its mangled name.
+template <class Signature>
+void set_hook(void* torch, void* allocator, const char* member, std::function<Signature> hook) {
+  const std::string symbol = concat("_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator", member);
+  const auto set = reinterpret_cast<void (*)(void*, std::function<Signature>)>(dlsym(torch, symbol.c_str()));
+  if (!set) {
+    throw std::runtime_error(
+        "This torch's CUDAPluggableAllocator cannot tell Repage of record_stream and CUDA graphs, which "
+        "would "
+        "corrupt memory. Call repage.install() instead.");
+  }
+  set(allocator, std::move(hook));
+}
+
+// There is nothing to do where the caller is not PyTorch, or where these functions only supply a MemPool's
+// segments: PyTorch's own allocator then deals with streams and graphs.
+GraphPools& attach_to_torch() {
+  auto* pools = new GraphPools;  // graphs may be destroyed while the process exits
+  void* torch = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  const auto current = reinterpret_cast<std::shared_ptr<void> (*)()>(
+      torch ? dlsym(torch, "_ZN5torch4cuda22CUDAPluggableAllocator19getCurrentAllocatorEv") : nullptr);
+  void* allocator = current ? current().get() : nullptr;
+  if (!allocator) return *pools;
+  set_hook<void(void*, CUstream)>(torch, allocator, "20set_record_stream_fnESt8functionIFvPvP11CUstream_stEE",
+                                  record_stream);
+  set_hook<void(int, PoolId, StreamFilter)>(
+      torch, allocator, "26set_begin_allocate_to_poolESt8functionIFviSt4pairIyyES3_IFbP11CUstream_stEEEE",
+      std::bind_front(&GraphPools::begin, pools));
+  set_hook<void(int, PoolId)>(torch, allocator, "27set_end_allocate_to_pool_fnESt8functionIFviSt4pairIyyEEE",
+                              std::bind_front(&GraphPools::end, pools));
+  set_hook<void(int, PoolId)>(torch, allocator, "16set_release_poolESt8functionIFviSt4pairIyyEEE",
+                              std::bind_front(&GraphPools::release, pools));
+  return *pools;
+}
+
+}  // namespace
+}  // namespace repage
+
+using namespace repage;
+
+// CUDAPluggableAllocator wraps whatever comes back in a tensor, NULL too, and the first kernel then ruins the
+// context. An exception passes through it and reaches Python as a RuntimeError.
+void* repage_torch_alloc(size_t size, int device, void* stream) {
+  static GraphPools& graph_pools = attach_to_torch();
+  const repage_request request{sizeof request,   size, 0, stream, graph_pools.pool_for(device, stream),
+                               flags_for(stream)};
+  void* pointer = nullptr;
+  throw_if_failed(repage_allocate_with(allocator_of(device), &request, &pointer));
+  return pointer;
+}
+
+void repage_torch_free(void* pointer, size_t /*size*/, int device, void* /*stream*/) {
+  if (!pointer) return;
+  repage_allocator* allocator = existing_device_allocator(device);
+  if ((!allocator && repage_device_allocator(device, &allocator) != REPAGE_OK) ||
+      repage_free(allocator, pointer) != REPAGE_OK) {
+    warn(repage_last_error());
+  }
+}

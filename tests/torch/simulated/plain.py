@@ -1,0 +1,65 @@
+"""Memory that must come from cudaMalloc, because other libraries share it by legacy IPC."""
+
+import ctypes
+
+import torch
+from common import MIB, block, capture_copy, replays, runtime
+from runner import standard_error
+
+import repage
+from repage import _simulator
+
+
+def _exports(tensor):
+    base = tensor.data_ptr() - _simulator.backing(tensor.data_ptr()).offset
+    status = runtime.cudaIpcGetMemHandle(ctypes.create_string_buffer(64), ctypes.c_void_p(base))
+    runtime.cudaGetLastError()
+    return status == 0
+
+
+def a_capture_inside_plain_memory_takes_legacy_ipc():
+    repage.install()
+    source = block(4 * MIB)
+    paged, paged_result = capture_copy(source)
+    with repage.plain_memory():
+        own, own_result = capture_copy(source)
+        sharing, sharing_result = capture_copy(source, paged.pool())
+    assert [_exports(it) for it in (paged_result, own_result, sharing_result)] == [False, True, True]
+    assert replays(own, source, own_result, 1) and replays(sharing, source, sharing_result, 2)
+
+
+def a_checkpoint_restores_a_pool_with_both_kinds():
+    repage.install()
+    source = block(4 * MIB)
+    graph, paged = capture_copy(source)
+    with repage.plain_memory():
+        _other, plain = capture_copy(source, graph.pool())
+    addresses = {paged.data_ptr(), plain.data_ptr()}
+    state = torch._C._cuda_getCheckpointState(0, graph.pool())
+    del paged, plain
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), addresses)
+
+
+def switching_expandable_segments_off_gives_plain_memory_until_they_are_on():
+    repage.install()
+    source = block(4 * MIB)
+    block(40 * MIB)  # a cached block must not serve either
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    torch.cuda.memory._set_allocator_settings("max_split_size_mb:512")
+    assert _exports(block(4 * MIB)) and _exports(capture_copy(source)[1])
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    assert not _exports(block(4 * MIB))
+    assert standard_error().count("switched expandable_segments off") == 1
+
+
+def with_expandable_segments_off_the_cache_is_given_up_when_short():
+    repage.install()
+    block(600 * MIB)
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    for mebibytes in (700, 800, 900):
+        assert _exports(block(mebibytes * MIB))
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    repage.configure("spill:2GiB")
+    _kept = block(900 * MIB)
+    assert repage.stats()["spilled_bytes"] == 0
