@@ -36,6 +36,8 @@ def test_no_difference(module, observations, figures):
     pytorch, repage = (
         {name: it for name, it in run.items() if name.startswith(module)} for run in observations
     )
+    if all("skipped" in it for it in pytorch.values()):
+        pytest.skip(f"{module} {next(iter(pytorch.values()))['skipped']}")
     if all(it == {"value": "needs two devices"} for it in pytorch.values()):
         pytest.skip(f"{module} needs a second GPU")
     wrong = {
@@ -43,7 +45,8 @@ def test_no_difference(module, observations, figures):
         for name in pytorch
         if "error" in pytorch[name] or repage[name] != pytorch[name]
     }
-    figures[f"difference.{module}"] = {"scenarios": len(pytorch), "different": wrong}
+    compared = sum("skipped" not in it for it in pytorch.values())
+    figures[f"difference.{module}"] = {"scenarios": compared, "different": wrong}
     assert not wrong, json.dumps(wrong, indent=1)
 
 

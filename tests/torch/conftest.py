@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 
 
 class Results:
-    """Calling it with a scenario's name gives its value, or fails the test with the scenario's error."""
+    """Calling it with a scenario's name gives its value, or fails or skips the test as the scenario did."""
 
     def __init__(self, results):
         self.results = results
@@ -19,6 +19,8 @@ class Results:
     def __call__(self, scenario):
         if "error" in self.results[scenario]:
             pytest.fail(self.results[scenario]["error"], pytrace=False)
+        if "skipped" in self.results[scenario]:
+            pytest.skip(f"{scenario} {self.results[scenario]['skipped']}")
         return self.results[scenario]["value"]
 
 

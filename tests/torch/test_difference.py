@@ -17,7 +17,9 @@ def under_repage(run_scenarios):
 
 
 def test_no_difference(scenario, under_pytorch, under_repage):
-    assert under_repage(scenario) == under_pytorch(scenario)
+    expected = under_pytorch(scenario)  # only PyTorch's run may skip the test
+    assert under_repage.results[scenario].get("skipped") is None
+    assert under_repage(scenario) == expected
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import sys
 
 import runner
 import torch._dynamo  # noqa: F401 (optimizers import it, which is slow)
-from _common import Skip
 
 from repage import _build
 
@@ -19,10 +18,7 @@ from repage import _build
 def perform(name):
     os.dup2(2, 1)  # standard output carries the answers
     module, function = name.split(".")
-    try:
-        return {"figures": getattr(importlib.import_module(module), function)()}
-    except Skip as reason:
-        return {"skipped": str(reason)}
+    return {"figures": getattr(importlib.import_module(module), function)()}
 
 
 _build.adapter()

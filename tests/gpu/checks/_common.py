@@ -7,16 +7,13 @@ import sys
 import runner
 import torch
 from _driver import Driver
+from runner import Skip
 
 import repage
 
 MIB = 1 << 20
 # On the simulated device copies carry real bytes, but kernels compute nothing.
 REHEARSAL = sys.argv[1] == "rehearsal"
-
-
-class Skip(Exception):
-    """This machine lacks what the check needs."""
 
 
 def sized(on_a_gpu, in_rehearsal):
@@ -27,6 +24,8 @@ def in_a_fork(function, *arguments):
     """Runs on a fresh allocator. The caller must not have started CUDA."""
     outcome = runner.in_a_fork(functools.partial(function, *arguments))
     assert "error" not in outcome, outcome["error"]
+    if "skipped" in outcome:
+        raise Skip(outcome["skipped"])
     return outcome["value"]
 
 

@@ -1,15 +1,18 @@
-"""Calls that only newer versions of PyTorch have. Under an older one, each scenario says so."""
+"""Calls that only newer versions of PyTorch have. scripts/check-torch-versions compares them on each."""
 
 import torch
 from common import MIB, block, failure, holds, pattern, present_figures
+from runner import Skip
 from torch.cuda import memory
 
-TOO_OLD = "this torch has no such call"
+
+def _needs(owner, call):
+    if not hasattr(owner, call):
+        raise Skip(f"needs a torch with {owner.__name__}.{call}")
 
 
 def a_block_tells_its_stack():
-    if not hasattr(memory, "_allocation_traceback"):
-        return TOO_OLD
+    _needs(memory, "_allocation_traceback")
     memory._record_memory_history(stacks="python")
     kept = block(4096)
     frames = memory._allocation_traceback(kept.data_ptr())
@@ -17,8 +20,7 @@ def a_block_tells_its_stack():
 
 
 def a_block_is_annotated():
-    if not hasattr(memory, "_annotate_tensor"):
-        return TOO_OLD
+    _needs(memory, "_annotate_tensor")
     memory._record_memory_history(stacks="python")
     kept = block(1000)
     memory._annotate_tensor(kept[10:], "saved for backward")
@@ -30,8 +32,7 @@ def a_block_is_annotated():
 
 
 def a_storage_returns_to_its_address():
-    if not hasattr(torch.UntypedStorage, "_resize_with_addr_"):
-        return TOO_OLD
+    _needs(torch.UntypedStorage, "_resize_with_addr_")
     before, tensor, after = block(2 * MIB), block(4 * MIB), block(2 * MIB)
     storage, address = tensor.untyped_storage(), tensor.data_ptr()
     storage.resize_(0)
@@ -48,7 +49,7 @@ def a_storage_returns_to_its_address():
 
 def each_pool_has_its_reserved_bytes():
     if torch.__version__ < "2.13":
-        return TOO_OLD
+        raise Skip("needs torch 2.13")
     pool, seen = torch.cuda.MemPool(), []
 
     def look():

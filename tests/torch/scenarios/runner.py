@@ -16,8 +16,12 @@ from pathlib import Path
 LONGEST_SECONDS = 300
 
 
+class Skip(Exception):
+    """This machine or this torch lacks what the function needs. The message starts with "needs"."""
+
+
 def main(module_names):
-    """Writes {"module.function": {"value": its result} or {"error": text}} to the first argument."""
+    """Writes {"module.function": its outcome} to the first argument."""
     output, *chosen = sys.argv[1:]
     results = {}
     for module in map(importlib.import_module, module_names):
@@ -30,14 +34,15 @@ def main(module_names):
 
 
 def in_a_fork(function):
-    with tempfile.TemporaryFile("w+") as value, tempfile.TemporaryFile("w+", errors="replace") as printed:
+    """The outcome: {"value": its result}, {"skipped": the reason} or {"error": text}."""
+    with tempfile.TemporaryFile("w+") as outcome, tempfile.TemporaryFile("w+", errors="replace") as printed:
         child = os.fork()
         if child == 0:
-            _run(function, value, printed)
+            _run(function, outcome, printed)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        value.seek(0)
+        outcome.seek(0)
         printed.seek(0)
-        return {"error": f"{printed.read()}\nexit {status}"} if status else {"value": json.load(value)}
+        return {"error": f"{printed.read()}\nexit {status}"} if status else json.load(outcome)
 
 
 def standard_error():
@@ -46,13 +51,20 @@ def standard_error():
     return os.pread(2, 1 << 20, 0).decode()
 
 
-def _run(function, value, printed):
+def _outcome_of(function):
+    try:
+        return {"value": function()}
+    except Skip as reason:
+        return {"skipped": str(reason)}
+
+
+def _run(function, outcome, printed):
     status = 1
     try:
         os.dup2(printed.fileno(), 2)
         signal.alarm(LONGEST_SECONDS)
-        json.dump(function(), value)
-        value.flush()
+        json.dump(_outcome_of(function), outcome)
+        outcome.flush()
         status = 0
     except BaseException:
         traceback.print_exc()
