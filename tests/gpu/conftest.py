@@ -18,7 +18,8 @@ from repage_bench import devices
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 LONGEST_SECONDS = 1800
-FOLDERS = [ROOT / "torch_plugin", ROOT / "bench", ROOT / "tests/scenarios", ROOT / "tests/torch/scenarios"]
+FOLDERS = [ROOT / "torch_plugin", ROOT / "bench", ROOT / "tests/scenarios"]
+FOLDERS += [ROOT / "tests/torch/scenarios", ROOT / "tests/torch/libraries"]
 
 
 def pytest_configure(config):
@@ -38,6 +39,7 @@ class Machine:
         result = {name: value for name, value in os.environ.items() if name not in settings}
         result["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, FOLDERS), result.get("PYTHONPATH")]))
         result["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or an import could start CUDA before a fork
+        result |= {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO"}  # Transformers must download nothing
         if self.rehearsal and simulate:
             result |= _simulator.environment(4 << 30, devices=2, data=True, schedule="late")
         return result

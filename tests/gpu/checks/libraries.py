@@ -1,0 +1,71 @@
+"""FSDP and Transformers' offloaded KV cache give the same bits on Repage, beside a prefetcher.
+
+The programs are those of tests/torch/libraries. Each frees blocks that the main stream has yet to read, and
+uploads on another stream while a slow kernel holds those reads back.
+"""
+
+import ctypes
+import functools
+import hashlib
+import importlib.util
+
+import sharded_training
+import torch
+from _common import REHEARSAL, Skip, be_deterministic, in_a_fork, install, sized
+from overlap import ParkedStream, SlowKernel
+
+import repage
+
+STEPS = sized(20, 4)
+
+
+def _observe(program, on_repage):
+    if on_repage:
+        install()
+    be_deterministic()
+    overlap = sized(SlowKernel, ParkedStream)()
+    results, digest = program(overlap), hashlib.sha256()
+    for result in map(torch.Tensor.contiguous, results):
+        digest.update(ctypes.string_at(result.data_ptr(), result.nbytes))
+    return {
+        "bits": digest.hexdigest(),
+        "meaningful": all(bool(result.isfinite().all() and result.any()) for result in results),
+        "stats": repage.stats() if on_repage else None,
+        **overlap.figures(),
+    }
+
+
+def _compare(program):
+    expected, found = (in_a_fork(_observe, program, on_repage) for on_repage in (False, True))
+    assert expected["overlapped"] > 0, (
+        f"No upload ended before the slow kernel, so none could race: {expected}"
+    )
+    assert found["stats"]["allocations"] > 0
+    if not REHEARSAL:
+        assert expected["meaningful"], expected
+        assert found["bits"] == expected["bits"], (found, expected)
+    return {"overlapped_on_pytorch": expected["overlapped"], **found}
+
+
+def _compare_training(shard):
+    train = functools.partial(sharded_training.train, shard, width=sized(4096, 1024), steps=STEPS)
+    return {
+        shapes: _compare(functools.partial(train, varied=shapes == "varied"))
+        for shapes in sized(["fixed", "varied"], ["fixed"])
+    }
+
+
+def fsdp1_beside_a_prefetcher():
+    return _compare_training(sharded_training.fsdp1)
+
+
+def fsdp2_beside_a_prefetcher():
+    return _compare_training(sharded_training.fsdp2)
+
+
+def an_offloaded_cache_beside_a_prefetcher():
+    if importlib.util.find_spec("transformers") is None:
+        raise Skip("needs transformers")
+    from offloaded_decoding import decode
+
+    return _compare(functools.partial(decode, texts=sized(16, 4), length=sized(1024, 320), steps=STEPS))
