@@ -9,14 +9,17 @@ set_target_properties(repage_core PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBI
 # The files are small and their standard headers are not: one unit for each few layers builds five times as fast.
 set_target_properties(repage_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
-  if(source MATCHES "/device/[^/]*$")
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP device)
+  if(source MATCHES "/(engine|sharing)/[^/]*$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP engine)
   elseif(source MATCHES "/(api|report)/[^/]*$")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP upper)
   else()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP lower)
   endif()
 endforeach()
+
+# Clang checks the lock annotations of base/lock.h. The build with AddressSanitizer uses it.
+target_compile_options(repage_core PUBLIC $<$<CXX_COMPILER_ID:Clang>:-Werror=thread-safety>)
 
 # Sanitizers cannot see into mimalloc.
 if(REPAGE_MIMALLOC AND NOT REPAGE_SANITIZE)

@@ -2,9 +2,6 @@
 
 #include <bit>
 
-#include "allocator/api/registry.h"
-#include "allocator/device/blocks.h"
-
 namespace repage {
 namespace {
 
@@ -28,25 +25,6 @@ bool is_utf8(std::string_view text) {
     if (point < least || point > 0x10FFFF || (point >= 0xD800 && point < 0xE000)) return false;
   }
   return true;
-}
-
-[[noreturn]] void diagnose(Core& core, Address address) {
-  if (const Block* block = block_around(core, address)) {
-    if (block->state == State::kLive && cache_of(block).heap->role == Heap::Role::kBuffer)
-      fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " is in a growable buffer, not a block");
-    if (block->state != State::kLive)
-      fail(REPAGE_DOUBLE_FREE, "double free: the block at ", address, " has already been freed");
-    fail(REPAGE_INTERIOR_POINTER, "interior pointer: ", address, " is ", address - block->address,
-         " bytes into the block at ", block->address);
-  }
-  const int ours = core.gpu.ordinal();
-  const std::optional<int> owner = device_of_owner(address);
-  if (!owner)
-    fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " is not Repage's, or was freed long ago");
-  if (*owner == ours)
-    fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " belongs to another allocator");
-  fail(REPAGE_WRONG_DEVICE, "wrong device: ", address, " belongs to device ", *owner, ", not to device ",
-       ours);
 }
 
 }  // namespace
@@ -74,19 +52,8 @@ std::string_view checked_name(const char* name) {
   return text;
 }
 
-Pool& pool_of(Core& core, repage_pool* pool) {
-  return pool ? named_pool_of(core, pool) : core.default_pool();
-}
-
-Pool& named_pool_of(Core& core, repage_pool* pool) {
-  if (!pool) fail(REPAGE_INVALID_ARGUMENT, "the pool is NULL");
-  for (Pool& known : core.pools) {
-    if (known.handle() == pool && !known.dead) return known;
-  }
-  fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed, or belongs to another allocator");
-}
-
-Request request_of(Core& core, const repage_request& request) {
+Request request_of(const repage_request* given) {
+  const repage_request request = read_struct(given, "the request");
   check_size(request.size);
   if (request.alignment &&
       (!std::has_single_bit(request.alignment) || request.alignment > kLargestAlignment)) {
@@ -96,14 +63,7 @@ Request request_of(Core& core, const repage_request& request) {
   if (request.flags & ~kRequestFlags) {
     fail(REPAGE_INVALID_ARGUMENT, "unknown request flags ", request.flags);
   }
-  return {&pool_of(core, request.pool), request.size, std::max(request.alignment, kQuantum), request.stream,
-          request.flags};
-}
-
-Block** live_link(Core& core, void* pointer) {
-  Block** link = core.live.find(to_address(pointer));
-  if (!*link) diagnose(core, to_address(pointer));
-  return link;
+  return {request.pool, request.size, std::max(request.alignment, kQuantum), request.stream, request.flags};
 }
 
 }  // namespace repage

@@ -56,12 +56,6 @@ Enum checked_enum(const Enum& given, Enum last, const char* name) {
 }
 
 std::string_view checked_name(const char* name);
-// NULL means the default pool.
-Pool& pool_of(Core& core, repage_pool* pool);
-Pool& named_pool_of(Core& core, repage_pool* pool);
-Request request_of(Core& core, const repage_request& request);
-
-// The link to the live block that starts at `pointer`. If there is none, says what the pointer is instead.
-Block** live_link(Core& core, void* pointer);
+Request request_of(const repage_request* given);
 
 }  // namespace repage

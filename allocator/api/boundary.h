@@ -1,33 +1,38 @@
 #pragma once
 
-// What every exported function goes through: exceptions become statuses, and the allocator is locked.
+// What every exported function goes through: handles are checked, and exceptions become statuses.
 
 #include <atomic>
 
 #include "allocator/base/error.h"
-#include "allocator/device/segments.h"
-#include "allocator/device/serve.h"
-
-// The fork count tells an allocator that was inherited from the one that a child process made itself.
-struct repage_allocator : repage::Core {
-  repage_allocator(int device, void* context, const repage::Settings& initial);
-
-  unsigned forks;
-  bool process_wide = false;
-};
+#include "allocator/engine/device_allocator.h"
 
 namespace repage {
 
 // How many forks lie between this process and the one that loaded the library.
 extern std::atomic<unsigned> fork_count;
 
+}  // namespace repage
+
+struct repage_allocator : repage::DeviceAllocator {
+  using DeviceAllocator::DeviceAllocator;
+
+  // Tells an allocator that was inherited from one that a child process made itself.
+  const unsigned forks = repage::fork_count;
+};
+
+namespace repage {
+
 inline bool is_usable(const repage_allocator* allocator) {
   return allocator && allocator->forks == fork_count.load(std::memory_order_relaxed);
 }
+// A forked child drops its copies of the parent's objects, and their memory is not the child's to free.
+inline bool is_inherited(const repage_allocator* allocator) { return allocator && !is_usable(allocator); }
+// Throws unless the allocator is usable.
+DeviceAllocator& checked(repage_allocator* allocator);
 
 // Call in a catch block. Keeps the message for repage_last_error.
 repage_status report_exception() noexcept;
-repage_fw_shortage& last_shortage();
 
 template <class Work>
 repage_status guarded(Work&& work) noexcept {
@@ -39,42 +44,10 @@ repage_status guarded(Work&& work) noexcept {
   }
 }
 
-// For the `validate` setting. The call has taken effect, so a status could not say what happened.
-[[gnu::cold, gnu::noinline]] void validate_or_abort(Core& core) noexcept;
-
-// Holds the lock for one call, and on the way out makes the calls owed to pools' sources.
-class Visit {
- public:
-  explicit Visit(repage_allocator* allocator);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit() { say_farewells(core_, lock_); }
-
-  Lock& lock() { return lock_; }
-  void finish();
-  [[noreturn]] void explain(const Shortage& shortage);
-
- private:
-  Core& core_;
-  Lock lock_;
-};
-
-// Runs `work(core, lock)`, or `work(core)`.
+// Runs `work(DeviceAllocator&)`.
 template <class Work>
 repage_status with_allocator(repage_allocator* allocator, Work&& work) noexcept {
-  return guarded([&] {
-    Visit visit(allocator);
-    try {
-      if constexpr (std::is_invocable_v<Work, Core&>) {
-        work(*allocator);
-      } else {
-        work(*allocator, visit.lock());
-      }
-    } catch (const Shortage& shortage) {
-      visit.explain(shortage);
-    }
-    visit.finish();
-  });
+  return guarded([&] { work(checked(allocator)); });
 }
 
 }  // namespace repage

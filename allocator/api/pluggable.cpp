@@ -24,7 +24,7 @@ void throw_if_failed(repage_status status) {
 }
 
 repage_allocator* allocator_of(int device) {
-  repage_allocator* allocator = existing_device_allocator(device);
+  repage_allocator* allocator = Registry::find(device);
   if (!allocator) throw_if_failed(repage_device_allocator(device, &allocator));
   return allocator;
 }
@@ -160,7 +160,7 @@ void* repage_torch_alloc(size_t size, int device, void* stream) {
 
 void repage_torch_free(void* pointer, size_t /*size*/, int device, void* /*stream*/) {
   if (!pointer) return;
-  repage_allocator* allocator = existing_device_allocator(device);
+  repage_allocator* allocator = Registry::find(device);
   if ((!allocator && repage_device_allocator(device, &allocator) != REPAGE_OK) ||
       repage_free(allocator, pointer) != REPAGE_OK) {
     warn(repage_last_error());

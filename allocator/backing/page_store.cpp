@@ -1,5 +1,6 @@
 #include "allocator/backing/page_store.h"
 
+#include "allocator/backing/directory.h"
 #include "allocator/base/error.h"
 
 namespace repage {
@@ -90,6 +91,22 @@ PageStore::PageStore(Gpu& gpu, std::pmr::memory_resource* memory)
       leftovers_(memory),
       access_(1, access_for(gpu.ordinal()), memory) {}
 
+std::optional<Address> PageStore::reserve(size_t size, Address hint) {
+  auto slot = Directory::new_slot();
+  const auto address = gpu_.reserve(size, hint);
+  if (!address) return {};
+  directory().enter(std::move(slot), {*address, size}, gpu_.ordinal());
+  reserved_bytes_ += size;
+  return address;
+}
+
+bool PageStore::unreserve(Range range) noexcept {
+  if (!gpu_.unreserve(range)) return false;
+  directory().remove(range);
+  reserved_bytes_ -= range.size;
+  return true;
+}
+
 Outcome PageStore::place(std::span<const Piece> pieces, bool may_unmap) {
   if (may_unmap) tidy();
   if (has_leftovers()) fail(REPAGE_DRIVER_ERROR, "pages from a failed request cannot be unmapped yet");
@@ -152,12 +169,20 @@ Range PageStore::extent(Range range) const {
   return Range::between(found.begin()->first, last->first + last->second->size);
 }
 
-size_t PageStore::host_bytes_in(Range range) const {
+size_t PageStore::bytes_in(Range range, Tier tier) const {
   size_t bytes = 0;
   for (const auto& [address, handle] : overlapping(range)) {
-    if (handle->tier == Tier::kHost) bytes += range.overlap({address, handle->size}).size;
+    if (handle->tier == tier) bytes += range.overlap({address, handle->size}).size;
   }
   return bytes;
+}
+
+std::pmr::vector<Range> PageStore::host_parts_of(Range range) const {
+  std::pmr::vector<Range> parts(mappings_.get_allocator());
+  for (const auto& [address, handle] : overlapping(range)) {
+    if (handle->tier == Tier::kHost) parts.push_back(range.overlap({address, handle->size}));
+  }
+  return parts;
 }
 
 size_t PageStore::mapped_bytes() const {

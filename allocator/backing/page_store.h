@@ -27,8 +27,11 @@ struct Outcome {
   size_t obtained = 0;            // new bytes of that tier that the driver did grant, since given back
 };
 
-// Which handle stands behind which address. It knows nothing of streams: callers unmap only what is idle.
-// Every member that calls the driver runs inside a DriverScope.
+// Reserved address ranges, the physical allocations (handles) that are mapped in them, and which is where.
+//
+// Invariant: a change happens completely or not at all, and a handle is held exactly while it is mapped
+// somewhere. It knows nothing of streams, so callers unmap only what no kernel can still use. Every member
+// that calls the driver runs inside a DriverScope.
 class PageStore {
   using Handles = std::pmr::list<Handle>;
   using Mappings = std::pmr::map<Address, Handles::iterator>;
@@ -44,6 +47,11 @@ class PageStore {
   PageStore(Gpu& gpu, std::pmr::memory_resource* memory);
   PageStore(const PageStore&) = delete;
   PageStore& operator=(const PageStore&) = delete;
+
+  // Reserves `size` bytes of addresses, at `hint` if the driver agrees. Empty if it refuses that many.
+  std::optional<Address> reserve(size_t size, Address hint = {});
+  // For a whole reservation in which nothing is mapped. Returns whether the driver took it.
+  bool unreserve(Range range) noexcept;
 
   // Maps all of `pieces`, which ascend within each reservation, and makes them accessible, or else changes
   // nothing. Without `may_unmap`, as in a capture, what a failure had mapped is left for tidy().
@@ -64,11 +72,23 @@ class PageStore {
   }
   // The extent of the mappings that overlap `range`, which must be mapped.
   Range extent(Range range) const;
-  size_t host_bytes_in(Range range) const;
+  // Visits `(Range, const Handle&)` for each mapping that lies wholly inside `range`.
+  template <class Visit>
+  void for_each_inside(Range range, Visit&& visit) const {
+    for (const auto& [address, handle] : overlapping(range)) {
+      if (address >= range.begin && address + handle->size <= range.end())
+        visit(Range{address, handle->size}, *handle);
+    }
+  }
+  // How much of `range` is mapped to pages of a tier.
+  size_t bytes_in(Range range, Tier tier) const;
+  // The parts of `range` that are mapped to host pages, one for each handle, in order.
+  std::pmr::vector<Range> host_parts_of(Range range) const;
   bool has_leftovers() const { return !leftovers_.empty(); }
 
   size_t held(Tier tier) const { return held_[static_cast<size_t>(tier)]; }
   size_t handle_count() const { return handles_.size() + unwanted_.size(); }
+  size_t reserved_bytes() const { return reserved_bytes_; }
   size_t mapped_bytes() const;
   void validate() const;
 
@@ -85,7 +105,8 @@ class PageStore {
   Mappings mappings_;
   Mappings leftovers_;  // mapped by a change that failed, and never used
   std::pmr::vector<CUmemAccessDesc> access_;
-  std::array<size_t, 2> held_{};
+  std::array<size_t, 2> held_{};  // by tier
+  size_t reserved_bytes_ = 0;
 };
 
 }  // namespace repage

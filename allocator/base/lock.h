@@ -1,18 +1,28 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
+
+// Clang's thread-safety analysis checks these while compiling. Other compilers ignore them.
+#ifdef __clang__
+#define REPAGE_THREAD_SAFETY(attribute) __attribute__((attribute))
+#else
+#define REPAGE_THREAD_SAFETY(attribute)
+#endif
+#define REPAGE_GUARDED_BY(mutex) REPAGE_THREAD_SAFETY(guarded_by(mutex))
+#define REPAGE_REQUIRES(mutex) REPAGE_THREAD_SAFETY(requires_capability(mutex))
+#define REPAGE_EXCLUDES(mutex) REPAGE_THREAD_SAFETY(locks_excluded(mutex))
 
 namespace repage {
 
-// std::mutex takes 55 instructions to lock and unlock, a fifth of a cache hit. This takes 8 when uncontended.
-class Mutex {
+// A futex with nothing around it. Locking and unlocking std::mutex takes about 60 instructions more, which
+// makes a cache hit a fifth longer.
+class REPAGE_THREAD_SAFETY(capability("mutex")) Mutex {
  public:
-  void lock() noexcept {
+  void lock() noexcept REPAGE_THREAD_SAFETY(acquire_capability()) {
     State expected = kOpen;
     if (!state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) wait();
   }
-  void unlock() noexcept {
+  void unlock() noexcept REPAGE_THREAD_SAFETY(release_capability()) {
     if (state_.exchange(kOpen, std::memory_order_release) == kAwaited) wake_one();
   }
 
@@ -24,18 +34,33 @@ class Mutex {
 
   std::atomic<State> state_{kOpen};
 };
-using Lock = std::unique_lock<Mutex>;
 
-// Drops a held lock for as long as it lives, around code that is not ours.
-class Unlocked {
+// Holds a mutex for as long as it lives.
+class REPAGE_THREAD_SAFETY(scoped_lockable) Locked {
  public:
-  explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { lock_.lock(); }
+  explicit Locked(Mutex& mutex) REPAGE_THREAD_SAFETY(acquire_capability(mutex)) : mutex_(mutex) {
+    mutex_.lock();
+  }
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+  ~Locked() REPAGE_THREAD_SAFETY(release_capability()) { mutex_.unlock(); }
 
  private:
-  Lock& lock_;
+  Mutex& mutex_;
+};
+
+// Lets go of a held mutex for as long as it lives. Whatever the mutex guards may change meanwhile.
+class REPAGE_THREAD_SAFETY(scoped_lockable) Unlocked {
+ public:
+  explicit Unlocked(Mutex& mutex) REPAGE_THREAD_SAFETY(release_capability(mutex)) : mutex_(mutex) {
+    mutex_.unlock();
+  }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() REPAGE_THREAD_SAFETY(release_capability()) { mutex_.lock(); }
+
+ private:
+  Mutex& mutex_;
 };
 
 }  // namespace repage

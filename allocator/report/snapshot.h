@@ -1,12 +1,11 @@
 #pragma once
 
-#include "allocator/device/core.h"
+#include "allocator/heap/pool_set.h"
 
 namespace repage {
 
-repage_fw_block describe_block(const Block* block);
-void visit_segments(Core& core, void (*visit)(void*, const repage_fw_segment*), void* user);
-// The contiguous backed range around a live block.
-Range backed_range_around(const Block* block);
+// Describes each contiguous backed range as PyTorch's snapshots describe a segment.
+void visit_segments(const PoolSet& pools, size_t page_size, void (*visit)(void*, const repage_fw_segment*),
+                    void* user);
 
 }  // namespace repage

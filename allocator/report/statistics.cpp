@@ -3,7 +3,6 @@
 #include <iomanip>
 
 #include "allocator/base/text.h"
-#include "allocator/device/idle.h"
 
 namespace repage {
 namespace {
@@ -55,12 +54,12 @@ constexpr std::array kPoolFields{
 #undef REPAGE_FIELD
 
 // Names have no control characters, so JSON and Prometheus quote them alike.
-auto quoted_name(const Pool& pool) { return std::quoted(std::string_view(pool.name)); }
+auto quoted_name(const Pool& pool) { return std::quoted(pool.name()); }
 
-auto named_pools(const Core& core) {
+auto named_pools(const View& view) {
   std::vector<const Pool*> pools;
-  for (const Pool& pool : core.pools) {
-    if (!pool.dead && !pool.name.empty()) pools.push_back(&pool);
+  for (const Pool& pool : view.pools) {
+    if (pool.is_open() && !pool.name().empty()) pools.push_back(&pool);
   }
   return pools;
 }
@@ -76,9 +75,9 @@ std::string metric_header(const std::string& name, const Field<Struct>& field) {
                 field.only_rises ? " counter\n" : " gauge\n");
 }
 
-void fill(repage_fw_gauge* out, const Core& core, Gauge Counters::*which) {
-  const Gauge& gauge = core.counters.*which;
-  const Gauge& baseline = core.baseline.*which;
+void fill(repage_fw_gauge* out, const View& view, Gauge Counters::*which) {
+  const Gauge& gauge = view.usage.now().*which;
+  const Gauge& baseline = view.usage.baseline().*which;
   for (const Gauge::Part part : {Gauge::kAll, Gauge::kSmall, Gauge::kLarge}) {
     *out++ = {static_cast<int64_t>(gauge.now(part)), static_cast<int64_t>(gauge.peak(part)),
               static_cast<int64_t>(gauge.added(part) - baseline.added(part)),
@@ -86,67 +85,68 @@ void fill(repage_fw_gauge* out, const Core& core, Gauge Counters::*which) {
   }
 }
 
-int64_t since_reset(const Core& core, uint64_t Counters::*which) {
-  return static_cast<int64_t>(core.counters.*which - core.baseline.*which);
+int64_t since_reset(const View& view, uint64_t Counters::*which) {
+  return static_cast<int64_t>(view.usage.now().*which - view.usage.baseline().*which);
 }
 
 }  // namespace
 
-repage_stats statistics_of(const Core& core) {
-  const Counters& counters = core.counters;
-  return {.struct_size = sizeof(repage_stats),
-          .live_bytes = counters.bytes.now(),
-          .peak_live_bytes = counters.bytes.peak_ever(),
-          .live_blocks = counters.blocks.now(),
-          .pending_bytes = counters.active_bytes.now() - counters.bytes.now(),
-          .held_bytes = core.held(),
-          .peak_held_bytes = counters.peak_held,
-          .spilled_bytes = counters.spilled.now(),
-          .peak_spilled_bytes = counters.spilled.peak_ever(),
-          .host_held_bytes = core.pages.held(Tier::kHost),
-          .sleeping_bytes = sleeping_bytes(core),
-          .allocations = counters.blocks.added(),
-          .frees = counters.blocks.removed(),
-          .cache_misses = counters.misses,
-          .failed_requests = counters.failures,
-          .moved_pages = counters.moved_bytes / core.gpu.page_size(),
-          .moved_bytes = counters.moved_bytes,
-          .driver_calls = core.gpu.calls(),
-          .driver_nanoseconds = core.gpu.nanoseconds(),
-          .stream_waits = counters.stream_waits,
-          .device_waits = counters.device_waits,
-          .handles = core.pages.handle_count() + counters.segments.now() + (core.lanes.token_bytes() ? 1 : 0),
-          .address_bytes = counters.address_bytes,
-          .metadata_bytes = core.memory.bytes()};
+repage_stats statistics_of(const View& view) {
+  const Counters& counters = view.usage.now();
+  return {
+      .struct_size = sizeof(repage_stats),
+      .live_bytes = counters.bytes.now(),
+      .peak_live_bytes = counters.bytes.peak_ever(),
+      .live_blocks = counters.blocks.now(),
+      .pending_bytes = counters.pending_bytes(),
+      .held_bytes = view.room.held(),
+      .peak_held_bytes = view.room.peak_held(),
+      .spilled_bytes = counters.spilled.now(),
+      .peak_spilled_bytes = counters.spilled.peak_ever(),
+      .host_held_bytes = view.pages.held(Tier::kHost),
+      .sleeping_bytes = view.residency.sleeping_bytes(),
+      .allocations = counters.blocks.added(),
+      .frees = counters.blocks.removed(),
+      .cache_misses = counters.misses,
+      .failed_requests = counters.failures,
+      .moved_pages = view.remapper.moved_bytes() / view.gpu.page_size(),
+      .moved_bytes = view.remapper.moved_bytes(),
+      .driver_calls = view.gpu.calls(),
+      .driver_nanoseconds = view.gpu.nanoseconds(),
+      .stream_waits = view.streams.stream_waits(),
+      .device_waits = view.streams.device_waits(),
+      .handles = view.pages.handle_count() + counters.segments.now() + (view.streams.token_bytes() ? 1 : 0),
+      .address_bytes = view.pages.reserved_bytes(),
+      .metadata_bytes = view.metadata.bytes()};
 }
 
 repage_pool_stats statistics_of(const Pool& pool) {
-  return {sizeof(repage_pool_stats), pool.live, pool.peak_live, pool.budget == kUnlimited ? 0 : pool.budget,
-          pool.slumber.has_value()};
+  return {sizeof(repage_pool_stats), pool.live(), pool.peak_live(),
+          pool.budget() == kUnlimited ? 0 : pool.budget(), pool.asleep()};
 }
 
-repage_fw_counters counters_of(const Core& core) {
+repage_fw_counters counters_of(const View& view) {
   repage_fw_counters out{};
-  fill(out.blocks, core, &Counters::blocks);
-  fill(out.bytes, core, &Counters::bytes);
-  fill(out.requested_bytes, core, &Counters::requested);
-  fill(out.active_blocks, core, &Counters::active_blocks);
-  fill(out.active_bytes, core, &Counters::active_bytes);
-  fill(out.segments, core, &Counters::segments);
-  fill(out.reserved_bytes, core, &Counters::reserved);
-  out.retries = since_reset(core, &Counters::retries);
-  out.failures = since_reset(core, &Counters::failures);
-  out.driver_allocations = since_reset(core, &Counters::driver_allocations);
-  out.driver_frees = since_reset(core, &Counters::driver_frees);
+  fill(out.blocks, view, &Counters::blocks);
+  fill(out.bytes, view, &Counters::bytes);
+  fill(out.requested_bytes, view, &Counters::requested);
+  fill(out.active_blocks, view, &Counters::active_blocks);
+  fill(out.active_bytes, view, &Counters::active_bytes);
+  fill(out.segments, view, &Counters::segments);
+  fill(out.reserved_bytes, view, &Counters::reserved);
+  out.retries = since_reset(view, &Counters::retries);
+  out.failures = since_reset(view, &Counters::failures);
+  out.driver_allocations = since_reset(view, &Counters::driver_allocations);
+  out.driver_frees = since_reset(view, &Counters::driver_frees);
   return out;
 }
 
-std::string as_json(const Core& core) {
-  const repage_stats stats = statistics_of(core);
-  std::string text = concat(R"({"version":1,"device":)", core.gpu.ordinal());
+std::string as_json(const View& view) {
+  const repage_stats stats = statistics_of(view);
+  std::string text = concat(R"({"version":1,"device":)", view.gpu.ordinal());
   for (const auto& field : kFields) text += concat(",\"", field.name, "\":", stats.*field.value);
   text += R"(,"pools":[)";
-  for (const Pool* pool : named_pools(core)) {
+  for (const Pool* pool : named_pools(view)) {
     text += concat(text.back() == '[' ? "" : ",", R"({"name":)", quoted_name(*pool));
     for (const auto& field : kPoolFields)
       text += concat(",\"", field.name, "\":", statistics_of(*pool).*field.value);
@@ -155,9 +155,9 @@ std::string as_json(const Core& core) {
   return text + "]}";
 }
 
-std::string as_prometheus(const Core& core) {
-  const repage_stats stats = statistics_of(core);
-  const std::string device = concat("{device=\"", core.gpu.ordinal(), '"');
+std::string as_prometheus(const View& view) {
+  const repage_stats stats = statistics_of(view);
+  const std::string device = concat("{device=\"", view.gpu.ordinal(), '"');
   std::string text;
   for (const auto& field : kFields) {
     const std::string name = metric_name("repage_", field);
@@ -166,7 +166,7 @@ std::string as_prometheus(const Core& core) {
   for (const auto& field : kPoolFields) {
     const std::string name = metric_name("repage_pool_", field);
     text += metric_header(name, field);
-    for (const Pool* pool : named_pools(core)) {
+    for (const Pool* pool : named_pools(view)) {
       text +=
           concat(name, device, ",pool=", quoted_name(*pool), "} ", statistics_of(*pool).*field.value, '\n');
     }

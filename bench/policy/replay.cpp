@@ -5,6 +5,7 @@
 //   room=RATIO     a neighbour leaves only this many times the trace's live peak (all of the card)
 //   late=N         streams finish their work N operations late (1000)
 //   settings=TEXT  as in REPAGE_CONF
+//   off=RULE       switches one rule of the policy off; `repage_replay --rules` lists them
 
 #include <fstream>
 #include <iostream>
@@ -13,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "allocator/base/units.h"
+#include "allocator/api/boundary.h"
 #include "bench/policy/call_digest.h"
 #include "repage/framework.h"
 #include "simulator/control.h"
@@ -104,6 +105,21 @@ class LateStreams {
   size_t operations_ = 0;
 };
 
+const std::map<std::string, bool Tuning::*> kRules{
+#define REPAGE_RULE(name) {#name, &Tuning::name}
+    REPAGE_RULE(predict_transient),         REPAGE_RULE(predict_short_lived),
+    REPAGE_RULE(rank_idle_handles),         REPAGE_RULE(merge_small_handles),
+    REPAGE_RULE(slack_for_recurring_moves), REPAGE_RULE(shrink_handles_when_stranded),
+#undef REPAGE_RULE
+};
+
+Tuning tuning_without(const std::string& rule) {
+  Tuning tuning;
+  if (!rule.empty() && !kRules.contains(rule)) throw std::runtime_error("unknown rule " + rule);
+  if (!rule.empty()) tuning.*kRules.at(rule) = false;
+  return tuning;
+}
+
 using Options = std::map<std::string, std::string>;
 
 void plug_in_card(const Options& options, const Trace& trace) {
@@ -136,9 +152,9 @@ void replay(const Trace& trace, const Options& options) {
   plug_in_card(options, trace);
   LateStreams streams(trace.streams, std::stoull(options.at("late")));
   CallDigest::start();
-  const repage_options chosen{sizeof chosen, 0, nullptr, options.at("settings").c_str()};
-  repage_allocator* allocator = nullptr;
-  must(repage_create(&chosen, &allocator));
+  // It is never destroyed, since its blocks need not be freed one by one.
+  static auto* const allocator = new repage_allocator(
+      0, nullptr, Settings{}.with(options.at("settings"), "settings"), tuning_without(options.at("off")));
   sim_reset_counters();
   std::vector<void*> blocks(trace.blocks + 1);
   double first_half_us = 0;
@@ -162,7 +178,8 @@ void replay(const Trace& trace, const Options& options) {
 }
 
 Options options_of(int count, char** words) {
-  Options options{{"card", std::to_string(80 * kGiB)}, {"room", "0"}, {"late", "1000"}, {"settings", ""}};
+  Options options{
+      {"card", std::to_string(80 * kGiB)}, {"room", "0"}, {"late", "1000"}, {"settings", ""}, {"off", ""}};
   for (int i = 2; i < count; ++i) {
     const std::string word = words[i];
     const auto known = options.find(word.substr(0, word.find('=')));
@@ -179,6 +196,10 @@ int main(int count, char** words) {
   using namespace repage::bench;
   try {
     if (count < 2) throw std::runtime_error("name a trace");
+    if (words[1] == std::string("--rules")) {
+      for (const auto& [name, rule] : kRules) std::cout << name << '\n';
+      return 0;
+    }
     replay(read_trace(words[1]), options_of(count, words));
   } catch (const std::exception& error) {
     std::cerr << "repage_replay: " << error.what() << '\n';

@@ -26,7 +26,7 @@ add_library(allocator_model STATIC support/card.cpp support/ledger.cpp support/m
             support/model_checks.cpp support/model_pools.cpp support/walk.cpp)
 target_link_libraries(allocator_model PUBLIC repage_core simulated_card)
 
-file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
 add_executable(allocator_test main.cpp support/sabotage.cpp ${tests})
 target_link_libraries(allocator_test PRIVATE repage_core allocator_model GTest::gtest)
 # The sanitizers are for the allocator, and these are slow to compile.

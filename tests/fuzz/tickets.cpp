@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "allocator/device/sharing.h"
+#include "allocator/sharing/ticket.h"
 #include "tests/allocator/support/card.h"
 
 namespace repage::test {

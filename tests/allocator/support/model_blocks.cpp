@@ -3,7 +3,7 @@
 #include <array>
 #include <thread>
 
-#include "allocator/device/sharing.h"
+#include "allocator/sharing/ticket.h"
 #include "tests/allocator/support/model.h"
 
 namespace repage::test {

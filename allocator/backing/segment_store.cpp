@@ -1,0 +1,66 @@
+#include "allocator/backing/segment_store.h"
+
+#include <cassert>
+
+#include "allocator/base/error.h"
+
+namespace repage {
+
+void DeferredRelease::run() const noexcept {
+  attempt([this] {
+    if (range.size) return source.release(source.user, to_pointer(range.begin), range.size);
+    source.finish(source.user);
+  });
+}
+
+std::optional<Address> SegmentStore::allocate(size_t size) {
+  Receipt receipt = new_receipt();
+  const auto address = gpu_.allocate_segment(size);
+  if (address) add(std::move(receipt), {*address, size});
+  return address;
+}
+
+bool SegmentStore::free(Range segment) noexcept {
+  if (!gpu_.free_segment(segment.begin)) return false;
+  forget(segment);
+  return true;
+}
+
+void SegmentStore::add(Receipt receipt, Range segment) noexcept {
+  directory().enter(std::move(receipt.slot_), segment, gpu_.ordinal());
+  held_ += segment.size;
+}
+
+void SegmentStore::reject(Receipt receipt, const SegmentSource& source, Range segment) noexcept {
+  receipt.release_.front() = {source, segment};
+  deferred_.splice(deferred_.end(), receipt.release_);
+}
+
+void SegmentStore::defer_release(const SegmentSource& source, Range segment) {
+  defer({source, segment});
+  forget(segment);
+}
+
+void SegmentStore::defer_finish(const SegmentSource& source) {
+  if (source.finish) defer({source, {}});
+}
+
+DeferredRelease SegmentStore::take_deferred() noexcept {
+  const DeferredRelease release = deferred_.front();
+  deferred_.pop_front();
+  return release;
+}
+
+void SegmentStore::defer(const DeferredRelease& release) {
+  if (spare_.empty()) spare_.emplace_back();
+  spare_.front() = release;
+  deferred_.splice(deferred_.end(), spare_, spare_.begin());
+}
+
+void SegmentStore::forget(Range segment) noexcept {
+  assert(held_ >= segment.size);
+  directory().remove(segment);
+  held_ -= segment.size;
+}
+
+}  // namespace repage

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <list>
+#include <memory_resource>
+#include <optional>
+
+#include "allocator/backing/directory.h"
+#include "allocator/driver/gpu.h"
+#include "repage/framework.h"
+
+namespace repage {
+
+// A pool's custom allocator: the functions of repage_fw_pool_options. They are the program's code, and so run
+// only while the allocator's lock is not held.
+using SegmentSource = repage_fw_pool_options;
+
+// A free that must go to a pool's custom allocator once the lock is released. An empty range means that the
+// pool is gone, and that its allocator will hear no more.
+struct DeferredRelease {
+  SegmentSource source;
+  Range range;
+
+  void run() const noexcept;
+};
+
+// Plain segments: ordinary allocations, from cuMemAlloc or a custom allocator, which cannot be remapped and
+// go back only whole.
+//
+// Invariant: every segment that was added is counted until it has been freed or its release has been
+// deferred. Members that call the driver run inside a DriverScope.
+class SegmentStore {
+ public:
+  // The host memory that adding a custom allocator's segment takes, or giving it back unused.
+  class Receipt {
+    friend class SegmentStore;
+    explicit Receipt(std::pmr::memory_resource* memory) : release_(1, memory) {}
+
+    Directory::Slot slot_ = Directory::new_slot();
+    std::pmr::list<DeferredRelease> release_;
+  };
+
+  SegmentStore(Gpu& gpu, std::pmr::memory_resource* memory) : gpu_(gpu), deferred_(memory), spare_(memory) {}
+
+  // From cuMemAlloc. Empty if the card is full.
+  std::optional<Address> allocate(size_t size);
+  // Waits for the device, as cuMemFree does. Returns whether the driver took the segment.
+  bool free(Range segment) noexcept;
+
+  // The caller gets a receipt, calls the custom allocator, and then either adds or rejects what that gave.
+  Receipt new_receipt() const { return Receipt(deferred_.get_allocator().resource()); }
+  void add(Receipt receipt, Range segment) noexcept;
+  void reject(Receipt receipt, const SegmentSource& source, Range segment) noexcept;
+
+  // Gets the host memory for so many of the next two, which otherwise may throw.
+  void prepare_to_defer(size_t count) { spare_.resize(count); }
+  void defer_release(const SegmentSource& source, Range segment);
+  void defer_finish(const SegmentSource& source);
+  bool has_deferred() const { return !deferred_.empty(); }
+  // The oldest. There must be one.
+  DeferredRelease take_deferred() noexcept;
+
+  size_t held() const { return held_; }
+
+ private:
+  void defer(const DeferredRelease& release);
+  void forget(Range segment) noexcept;
+
+  Gpu& gpu_;
+  std::pmr::list<DeferredRelease> deferred_;
+  std::pmr::list<DeferredRelease> spare_;
+  size_t held_ = 0;
+};
+
+}  // namespace repage

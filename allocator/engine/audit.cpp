@@ -1,0 +1,69 @@
+#include "allocator/engine/audit.h"
+
+#include <unordered_map>
+
+#include "allocator/base/error.h"
+
+namespace repage {
+namespace {
+
+struct Totals {
+  std::unordered_map<const Handle*, Address> active_addresses;
+  std::unordered_map<const Timeline*, size_t> users;
+  size_t retired = 0, backed = 0, mapped = 0, spilled = 0;
+};
+
+void check_pages_under(const Block* block, const Pool& pool, const PageStore& pages, Totals& totals) {
+  const bool in_use = block->state() == State::kLive || block->state() == State::kPending;
+  size_t mapped = 0;
+  for (const auto& [address, handle] : pages.overlapping(block->range())) {
+    const size_t part = block->range().overlap({address, handle->size}).size;
+    mapped += part;
+    if (block->state() == State::kRetired) {
+      require(part == handle->size, "retired ranges are whole mappings");
+      continue;
+    }
+    require(block->state() != State::kHole, "nothing is mapped in a hole");
+    require(totals.active_addresses.try_emplace(&*handle, address).first->second == address,
+            "a handle has one active address");
+    if (!in_use) require(handle->tier == cache_of(block).tier(), "a free block is listed by its tier");
+    if (in_use && handle->tier == Tier::kHost) {
+      require(block->has(kSpilled), "a block with host pages is marked");
+      totals.spilled += part;
+    }
+  }
+  totals.mapped += mapped;
+  if (block->state() != State::kHole && !pool.asleep())
+    require(mapped == block->size(), "a block is wholly mapped");
+}
+
+}  // namespace
+
+void audit(const View& view) {
+  view.pages.validate();
+  view.pools.validate();
+  Totals totals;
+  size_t reserved = 0, in_segments = 0;
+  view.pools.for_each_block([&](const Heap& heap, const Block* block) {
+    const Pool& pool = pool_of(heap);
+    if (pool.paged()) check_pages_under(block, pool, view.pages, totals);
+    (pool.paged() ? reserved : in_segments) += block->size();
+    if (block->is_backed()) totals.backed += block->size();
+    if (block->state() == State::kRetired) ++totals.retired;
+    if (block->state() != State::kFree && block->state() != State::kHole) ++totals.users[&timeline_of(block)];
+    if (block->state() == State::kPending)
+      require(view.streams.is_deferred(const_cast<Block*>(block)), "a pending block waits");
+  });
+  view.streams.validate(std::move(totals.users));
+  const Counters& counters = view.usage.now();
+  require(totals.retired == view.retired.count(), "retired ranges are listed");
+  require(totals.spilled == counters.spilled.now(), "spilled bytes are counted");
+  require(totals.backed == counters.reserved.now() + view.residency.sleeping_bytes(),
+          "backed bytes are counted");
+  require(totals.mapped == view.pages.mapped_bytes(), "every mapping lies under a block");
+  require(in_segments == view.segments.held(), "segments are counted");
+  // A reservation that the driver would not take back has no region.
+  require(reserved <= view.pages.reserved_bytes(), "reserved addresses are counted");
+}
+
+}  // namespace repage

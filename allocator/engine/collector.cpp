@@ -1,0 +1,75 @@
+#include "allocator/engine/collector.h"
+
+#include "allocator/base/error.h"
+#include "allocator/engine/free_listing.h"
+
+namespace repage {
+
+void Collector::refuse_in_capture(Timeline* caller, const char* what) {
+  if (capture_under_way(caller))
+    fail(REPAGE_CAPTURING, what, " is not possible while a CUDA graph is being captured");
+}
+
+void Collector::collect(const Timeline* caller) {
+  streams_.catch_up(caller);
+  use_progress(caller);
+}
+
+void Collector::collect_pending() {
+  streams_.catch_up_on_deferred_frees();
+  finish_deferred_frees();
+}
+
+void Collector::sweep(const Timeline* caller) {
+  pools_.sweep([this](Heap& heap) { idle_.release_addresses(heap); },
+               [this](Pool& pool) { return wind_down(pool); });
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    Timeline& timeline = *next++;
+    if (&timeline != caller && StreamTracker::is_disposable(timeline) &&
+        pools_.drop_caches(timeline, streams_.unowned()))
+      streams_.erase(timeline);
+  }
+}
+
+void Collector::wait_for_stream(Timeline& timeline, const Timeline* caller) {
+  streams_.wait(timeline);
+  streams_.poll_all();
+  use_progress(caller);
+}
+
+void Collector::wait_for_device(const Timeline* caller) {
+  streams_.wait_for_device(room_.on_device() > 0);
+  retired_.note_device_wait();
+  pools_.drain_destroyed();
+  use_progress(caller);
+  pools_.undrain_plain();
+}
+
+void Collector::finish_deferred_frees() {
+  streams_.finish_deferred_frees([this](BlockKey key) {
+    auto* block = static_cast<Block*>(key);
+    FreeListing(block, timeline_of(block), pages_).commit();
+  });
+}
+
+void Collector::use_progress(const Timeline* caller) {
+  finish_deferred_frees();
+  retired_.unmap_unused();
+  sweep(caller);
+}
+
+// Releases what a destroyed pool no longer uses. Returns whether nothing is left of it.
+bool Collector::wind_down(Pool& pool) {
+  for (Heap& heap : pool.heaps()) {
+    for (const Tier tier : {Tier::kDevice, Tier::kHost}) {
+      if (heap.caches().size() > 1) heap.adopt_unused(heap.cache_for(streams_.unowned(), tier));
+    }
+    idle_.release(heap);
+    idle_.release_addresses(heap);
+  }
+  if (pool.has_regions()) return false;
+  segments_.defer_finish(pool.source());
+  return true;
+}
+
+}  // namespace repage

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "allocator/engine/idle_memory.h"
+#include "allocator/engine/room.h"
+
+namespace repage {
+
+// Acts on what the streams have finished: pending blocks become free, retired ranges are unmapped, and pools
+// and streams that are gone are forgotten, so that a long run's records stay flat.
+//
+// Everything here runs inside a DriverScope and, but for the first two members, outside any capture. `caller`
+// is the stream that the current call named, or null.
+class Collector {
+ public:
+  Collector(StreamTracker& streams, PoolSet& pools, const PageStore& pages, SegmentStore& segments,
+            RetiredRanges& retired, IdleMemory& idle, const Room& room)
+      : streams_(streams),
+        pools_(pools),
+        pages_(pages),
+        segments_(segments),
+        retired_(retired),
+        idle_(idle),
+        room_(room) {}
+
+  bool capture_under_way(Timeline* caller) {
+    return streams_.capture_under_way(caller, pools_.capture_hints());
+  }
+  // Throws REPAGE_CAPTURING, saying that `what` is not possible.
+  void refuse_in_capture(Timeline* caller, const char* what);
+
+  // Never waits.
+  void collect(const Timeline* caller);
+  // The part of collect() that concerns pending blocks.
+  void collect_pending();
+  // The part that forgets destroyed pools, spare buffers without pages, and streams that are gone.
+  void sweep(const Timeline* caller);
+
+  // These wait, and then act on what has finished. Before the second, ask capture_under_way() with no caller.
+  void wait_for_stream(Timeline& timeline, const Timeline* caller);
+  void wait_for_device(const Timeline* caller);
+
+ private:
+  void finish_deferred_frees();
+  void use_progress(const Timeline* caller);
+  bool wind_down(Pool& pool);
+
+  StreamTracker& streams_;
+  PoolSet& pools_;
+  const PageStore& pages_;
+  SegmentStore& segments_;
+  RetiredRanges& retired_;
+  IdleMemory& idle_;
+  const Room& room_;
+};
+
+}  // namespace repage

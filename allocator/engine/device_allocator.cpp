@@ -1,0 +1,172 @@
+// The allocator as a whole: its assembly, settings, hooks and end.
+
+#include "allocator/engine/device_allocator.h"
+
+#include "allocator/base/error.h"
+#include "allocator/engine/audit.h"
+
+namespace repage {
+
+DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& settings,
+                                 const Tuning& tuning)
+    : gpu_(device, context, settings.vmm),
+      pages_(gpu_, &memory_),
+      segments_(gpu_, &memory_),
+      streams_(gpu_.owner(), &memory_),
+      pools_(gpu_.has_pages(), usage_, &memory_),
+      policy_(gpu_.capacity(), gpu_.page_size(), tuning),
+      room_(gpu_, pages_, segments_, streams_, pools_, usage_, policy_),
+      retired_(pages_, streams_, &memory_),
+      idle_(pools_, pages_, segments_, retired_, streams_, gpu_.page_size(), &memory_),
+      collector_(streams_, pools_, pages_, segments_, retired_, idle_, room_),
+      remapper_(pools_, pages_, streams_, retired_, idle_, room_, policy_, usage_, gpu_.page_size(),
+                &memory_),
+      reclaimer_(gpu_, segments_, streams_, pools_, retired_, idle_, collector_, remapper_, room_, policy_,
+                 usage_, &memory_),
+      residency_(pools_, pages_, streams_, retired_, idle_, collector_, reclaimer_, room_, &memory_),
+      imports_(gpu_, pages_, &memory_),
+      exports_(
+          gpu_, pages_,
+          [this](const Token& token, size_t& offset) { return exported_handles(token, offset); }, &memory_) {
+  apply(settings);
+}
+
+void DeviceAllocator::configure(const char* text, bool apply_them) {
+  const Call call(*this, mutex_);
+  const Settings settings = policy_.settings().with(text, "settings");
+  if (settings.vmm == (gpu_.has_pages() ? VmmMode::kOff : VmmMode::kOn))
+    fail(REPAGE_BAD_SETTING, "settings: vmm cannot change once the allocator exists");
+  if (apply_them) apply(settings);
+}
+
+void DeviceAllocator::set_event_hook(Usage::Hook* hook, void* user) {
+  const Call call(*this, mutex_);
+  usage_.set_hook(hook, user);
+}
+
+void DeviceAllocator::set_miss_hook(void (*hook)(void*), void* user) {
+  const Call call(*this, mutex_);
+  on_miss_ = {hook, user};
+}
+
+void DeviceAllocator::set_evict_callback(repage_evict_fn callback, void* user) {
+  const Call call(*this, mutex_);
+  on_shortage_ = {callback, user};
+}
+
+void DeviceAllocator::reset_peaks() {
+  const Call call(*this, mutex_);
+  usage_.reset_peaks();
+}
+
+void DeviceAllocator::reset_totals() {
+  const Call call(*this, mutex_);
+  usage_.reset_totals();
+}
+
+size_t DeviceAllocator::available() {
+  const Call call(*this, mutex_);
+  const DriverScope scope(gpu_.context());
+  return reclaimer_.available();
+}
+
+Range DeviceAllocator::backed_range_around(Address address) {
+  const Call call(*this, mutex_);
+  const Block* last = pools_.block_around(address);
+  if (!last || last->state() != State::kLive) last = *live_link(address);
+  const Block* first = last;
+  while (first->before()->is_backed()) first = first->before();
+  while (last->after()->is_backed()) last = last->after();
+  return Range::between(first->address(), last->end());
+}
+
+void DeviceAllocator::shut_down() {
+  const Call call(*this, mutex_);
+  if (driver_has_shut_down()) {
+    pools_.for_each_heap([](const Pool& /*pool*/, const Heap& heap) {
+      for (const Block* region : heap.regions()) directory().remove(region->range());
+    });
+    return;
+  }
+  const DriverScope scope(gpu_.context());
+  collector_.refuse_in_capture(nullptr, "destroying an allocator");
+  streams_.wait_for_device(room_.on_device() > 0);
+  size_t owed = 0;
+  for (const Pool& pool : pools_) {
+    for (const Heap& heap : pool.heaps()) owed += pool.has_custom_allocator() ? heap.regions().size() : 0;
+    owed += pool.source().finish ? 1 : 0;
+  }
+  segments_.prepare_to_defer(owed);
+
+  Settings unchecked = policy_.settings();
+  unchecked.validate = false;  // the blocks are about to lose their memory
+  policy_.configure(unchecked);
+  exports_.withdraw_all();  // the socket outlives the pages
+  imports_.unmap_all();
+  pages_.clear();
+  for (const Pool& pool : pools_) {
+    for (const Heap& heap : pool.heaps()) {
+      for (const Block* region : heap.regions()) {
+        if (pool.has_custom_allocator()) {
+          segments_.defer_release(pool.source(), region->range());
+        } else if (!(pool.paged() ? pages_.unreserve(region->range()) : segments_.free(region->range()))) {
+          directory().remove(region->range());  // it leaks
+        }
+      }
+    }
+    segments_.defer_finish(pool.source());
+  }
+}
+
+void DeviceAllocator::apply(const Settings& settings) {
+  policy_.configure(settings);
+  streams_.keep_separate(settings.streams == StreamMode::kAuto ? serves_torch_
+                                                               : settings.streams == StreamMode::kSeparate);
+}
+
+View DeviceAllocator::view() const {
+  return {memory_, gpu_,  pages_,   segments_, streams_,  usage_,    pools_,
+          policy_, room_, retired_, idle_,     remapper_, residency_};
+}
+
+// Reading figures works even when the driver does not.
+void DeviceAllocator::poll_pending() noexcept {
+  if (!usage_.now().pending_bytes()) return;
+  attempt([this]() REPAGE_REQUIRES(mutex_) {
+    const DriverScope scope(gpu_.context());
+    if (!collector_.capture_under_way(nullptr)) collector_.collect_pending();
+  });
+}
+
+// Returns whether there were any. One thread runs them at a time, so that a custom allocator's last call
+// really is its last.
+bool DeviceAllocator::run_deferred_releases() noexcept {
+  if (!segments_.has_deferred() || releasing_) return false;
+  releasing_ = true;
+  while (segments_.has_deferred()) {
+    const DeferredRelease release = segments_.take_deferred();
+    const Unlocked unlocked(mutex_);
+    release.run();
+  }
+  releasing_ = false;
+  return true;
+}
+
+void DeviceAllocator::validate_or_abort() noexcept {
+  try {
+    audit(view());
+  } catch (const Error& error) {
+    warn(error.what());
+    std::abort();
+  } catch (const std::bad_alloc&) {
+    warn("too little host memory to validate");
+  }
+}
+
+void DeviceAllocator::end_call() noexcept {
+  if (policy_.settings().validate) validate_or_abort();
+  run_deferred_releases();
+  mutex_.unlock();
+}
+
+}  // namespace repage

@@ -1,0 +1,167 @@
+// DeviceAllocator: pools, growable buffers, and the calls that fill or empty the cache.
+
+#include "allocator/base/error.h"
+#include "allocator/engine/device_allocator.h"
+#include "allocator/engine/wait_choice.h"
+
+namespace repage {
+
+repage_pool* DeviceAllocator::create_pool(const repage_fw_pool_options& options, std::string_view name,
+                                          size_t budget) {
+  const Call call(*this, mutex_);
+  return pools_.create(options, name, budget).handle();
+}
+
+void DeviceAllocator::destroy_pool(repage_pool* handle) {
+  const Call call(*this, mutex_);
+  Pool& pool = pools_.pool(handle);
+  PoolSet::check_may_destroy(pool);
+  const bool was_asleep = pool.asleep();
+  if (was_asleep) {
+    if (pool.live())
+      fail(REPAGE_ASLEEP, "pool '", pool.name(), "' is asleep with live blocks; wake it or free them first");
+    const DriverScope scope(gpu_.context());
+    collector_.refuse_in_capture(nullptr, "destroying a sleeping pool");
+    residency_.abandon(pool);
+  }
+  const bool was_routing = pools_.capture_hints().routed;
+  pools_.destroy(pool, was_asleep);
+  if (was_routing && !pools_.capture_hints().routed) streams_.captures_have_ended();
+  if (pool.keeps_pages()) return;
+  attempt([this]() REPAGE_REQUIRES(mutex_) {
+    const DriverScope scope(gpu_.context());
+    if (!collector_.capture_under_way(nullptr)) collector_.collect(nullptr);
+  });
+}
+
+void DeviceAllocator::set_pool_flag(repage_pool* handle, repage_fw_pool_flag flag, bool on) {
+  const Call call(*this, mutex_);
+  pools_.set_flag(pools_.pool(handle), flag, on);
+  if (flag == REPAGE_FW_POOL_ROUTED && !pools_.capture_hints().routed) streams_.captures_have_ended();
+}
+
+void DeviceAllocator::sleep(repage_pool* handle, bool keep_contents) {
+  const Call call(*this, mutex_);
+  Pool& pool = pools_.pool(handle);
+  if (pool.asleep()) return;
+  if (!pool.paged())
+    fail(REPAGE_UNSUPPORTED, "pool '", pool.name(), "' is of plain segments, which cannot sleep");
+  for (const Heap& heap : pool.heaps()) {
+    for (const Block* region : heap.regions()) {
+      if (const auto shared = exports_.first_in(region->range()))
+        fail(REPAGE_UNSUPPORTED, "pool '", pool.name(), "' cannot sleep: its block at ", *shared,
+             " is shared with another process");
+    }
+  }
+  const DriverScope scope(gpu_.context());
+  collector_.refuse_in_capture(nullptr, "sleeping");
+  residency_.sleep(pool, keep_contents);
+  policy_.forget_peak();  // what was given up is for other programs too, so it must not count as room for a
+                          // cache
+}
+
+void DeviceAllocator::wake(repage_pool* handle) {
+  const Call call(*this, mutex_);
+  Pool& pool = pools_.pool(handle);
+  if (!pool.asleep()) return;
+  size_t needed = 0;
+  {
+    const DriverScope scope(gpu_.context());
+    collector_.refuse_in_capture(nullptr, "waking");
+    needed = residency_.wake(pool);
+  }
+  if (needed) fail_short(needed, false);
+}
+
+void DeviceAllocator::prewarm(repage_pool* handle, size_t bytes) {
+  const Call call(*this, mutex_);
+  const Order order{.pool = pools_.pool_or_default(handle), .request = {handle, bytes}, .ahead = true};
+  if (!bytes) return;
+  Block* block = serve(order);
+  heap_of(block).put_back(block);
+}
+
+void DeviceAllocator::restore(const Request& request, Range region, bool small,
+                              std::span<const Range> backed) {
+  const Call call(*this, mutex_);
+  Pool& pool = pools_.pool_or_default(request.pool);
+  pool.refuse_if_asleep();
+  Heap& heap = small ? pool.small_heap() : pool.large_heap();
+  Restoration restoration(heap, region, backed, gpu_, policy_, pools_.awake_bytes(), &memory_);
+  Cache& cache = heap.cache_for(timeline_for(request.stream, request.flags));
+  const DriverScope scope(gpu_.context());
+  collector_.refuse_in_capture(nullptr, "restoring addresses");
+  if (!reclaimer_.make_room(restoration.bytes()) || !restoration.carry_out(cache, pages_))
+    fail_short(restoration.bytes(), false);
+  room_.note_growth();
+}
+
+void DeviceAllocator::trim(size_t keep) {
+  const Call call(*this, mutex_);
+  const DriverScope scope(gpu_.context());
+  collector_.refuse_in_capture(nullptr, "trimming");
+  // PyTorch's empty_cache ends in cudaFree, which also waits for streams that were never recorded.
+  reclaimer_.trim(keep, serves_torch_ && !streams_.separate());
+}
+
+void DeviceAllocator::drop_destroyed_pools() {
+  const Call call(*this, mutex_);
+  if (!has_destroyed_pool_to_empty(pools_)) return;
+  const DriverScope scope(gpu_.context());
+  collector_.refuse_in_capture(nullptr, "trimming");
+  collector_.wait_for_device(nullptr);
+}
+
+Buffer& DeviceAllocator::create_buffer(repage_pool* handle, size_t max_size) {
+  const Call call(*this, mutex_);
+  Pool& pool = pools_.pool_or_default(handle);
+  if (!gpu_.has_pages())
+    fail(REPAGE_UNSUPPORTED, "growable buffers need virtual memory management, which is off");
+  if (pool.keeps_pages() || !pool.paged())
+    fail(REPAGE_INVALID_ARGUMENT, "growable buffers live in shared pools only");
+  pool.refuse_if_asleep();
+  const size_t size = round_up(max_size, gpu_.page_size());
+  if (size > FreeIndex::kLargestRequest)
+    fail(REPAGE_OUT_OF_ADDRESS_SPACE, "out of address space: a buffer can reserve at most ",
+         Bytes{FreeIndex::kLargestRequest});
+  Heap* heap = PoolSet::find_spare_heap(pool, size);
+  if (!heap) {
+    const DriverScope scope(gpu_.context());
+    if (!collector_.capture_under_way(nullptr)) collector_.collect(nullptr);
+    heap = PoolSet::find_spare_heap(pool, size);
+    if (!heap) remapper_.add_region(*(heap = &pools_.add_spare_heap(pool)), size, size);
+  }
+  return pools_.open_buffer(*heap, max_size, this);
+}
+
+void DeviceAllocator::back_buffer(Buffer& buffer, size_t size, void* stream) {
+  const Call call(*this, mutex_);
+  Pool& pool = pool_of(buffer.heap);
+  pool.refuse_if_asleep();
+  Block* block = serve({pool, {pool.handle(), round_up(size, gpu_.page_size()), kQuantum, stream}, &buffer});
+  if (!block) return;
+  buffer.heap.grow_buffer(block);
+  buffer.backed = buffer.heap.first_block()->size();
+}
+
+void DeviceAllocator::shrink_buffer(Buffer& buffer, size_t size, void* stream) {
+  const Call call(*this, mutex_);
+  shrink(buffer, size, stream);
+}
+
+void DeviceAllocator::destroy_buffer(Buffer& buffer, void* stream) {
+  const Call call(*this, mutex_);
+  shrink(buffer, 0, stream);
+  pools_.close_buffer(buffer);
+}
+
+void DeviceAllocator::shrink(Buffer& buffer, size_t size, void* stream) {
+  const size_t kept = round_up(size, gpu_.page_size());
+  if (kept >= buffer.backed) return;
+  Cache& cache = buffer.heap.cache_for(timeline_for(stream, 0));
+  buffer.heap.reserve_records(1);
+  buffer.heap.shrink_buffer(kept, cache);
+  buffer.backed = kept;
+}
+
+}  // namespace repage

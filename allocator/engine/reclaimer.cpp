@@ -1,0 +1,172 @@
+#include "allocator/engine/reclaimer.h"
+
+#include <utility>
+
+#include "allocator/base/error.h"
+#include "allocator/engine/reuse.h"
+#include "allocator/engine/wait_choice.h"
+
+namespace repage {
+
+void Reclaimer::obtain(Miss& miss, Search& search) {
+  Timeline& own = miss.timeline();
+  miss.capturing = collector_.capture_under_way(&own);
+  if (own.was_capturing() && miss.pool().keeps_pages()) PoolSet::note_captured(miss.pool());
+  own.stamp();  // what this request unmaps waits for the work now queued on its stream
+  if (!miss.capturing) collector_.collect(&own);
+  if (miss.at) clear_the_way(miss);
+
+  for (const auto way : {&Reclaimer::without_waiting, &Reclaimer::by_borrowing, &Reclaimer::by_waiting,
+                         &Reclaimer::by_freeing_segments, &Reclaimer::as_a_last_resort}) {
+    if ((this->*way)(miss, search)) return;
+  }
+}
+
+bool Reclaimer::make_room(size_t bytes, bool may_release, Effort effort) {
+  const size_t on_device = room_.on_device(effort);
+  if (bytes > on_device + room_.unused()) return false;
+  const size_t freely = std::min(on_device, room_.within_slack(bytes));
+  if (bytes <= freely || !may_release) return bytes <= on_device;
+  const size_t released = idle_.release(bytes - freely, IdleMemory::Kind::kPages);
+  // Freeing a segment waits for the device, so segments are kept until memory is short.
+  if (bytes > on_device + released) idle_.release(bytes - on_device - released, IdleMemory::Kind::kSegments);
+  return bytes <= room_.on_device(effort);
+}
+
+void Reclaimer::trim(size_t keep, bool like_cuda_free) {
+  collector_.collect(nullptr);
+  for (Timeline& timeline : streams_) {
+    if (timeline.has_deferred_frees() && timeline.has_fence()) streams_.wait(timeline);
+  }
+  collector_.collect_pending();
+  if (idle_.bytes_after_waiting() || has_destroyed_pool_to_empty(pools_)) {
+    while (Timeline* timeline = stream_worth_waiting_for(streams_, pools_, retired_, nullptr, 0, memory_))
+      collector_.wait_for_stream(*timeline, nullptr);
+    if (like_cuda_free || device_wait_would_help(streams_, pools_, retired_))
+      collector_.wait_for_device(nullptr);
+  }
+  idle_.join_unused_blocks(streams_.unowned());
+  idle_.release(keep ? excess(idle_.bytes(), keep) : kUnlimited);
+  pools_.for_each_heap([this](const Pool& pool, Heap& heap) {
+    if (!pool.keeps_pages() && heap.role() != Heap::Role::kBuffer) idle_.release_addresses(heap);
+  });
+  collector_.sweep(nullptr);
+  if (!keep) policy_.forget_peak();
+}
+
+bool Reclaimer::without_waiting(const Miss& miss, Search& search) {
+  if ((search.block = take_own(miss)) || (search.block = take_unused(miss, streams_.unowned()))) return true;
+  search.out_of_addresses = nullptr;
+  try {
+    if (grow(miss, Effort::kOrdinary, search)) return true;
+    idle_.join_unused_blocks(miss.timeline());
+    return grow(miss, Effort::kOrdinary, search);
+  } catch (const Error& error) {
+    if (error.status() != REPAGE_OUT_OF_ADDRESS_SPACE) throw;
+    search.out_of_addresses = std::current_exception();  // other streams may be about to leave some
+    return false;
+  }
+}
+
+bool Reclaimer::by_borrowing(const Miss& miss, Search& search) {
+  return (search.block = borrow(miss, pools_));
+}
+
+bool Reclaimer::by_waiting(const Miss& miss, Search& search) {
+  const bool will_spill = can_spill(miss);
+  if (miss.capturing || (!will_spill && miss.size > room_.on_device() + room_.unused())) return false;
+  while (wait_for_more(miss, search)) {
+    if (!std::exchange(search.waited, true)) usage_.count_retry();
+    search.segment_refused = false;
+    if (without_waiting(miss, search)) return true;
+  }
+  return false;
+}
+
+bool Reclaimer::by_freeing_segments(const Miss& miss, Search& search) {
+  const bool freed =
+      !miss.capturing && miss.pool().paged() && idle_.release(kUnlimited, IdleMemory::Kind::kSegments);
+  // A custom allocator gets its segments back only once the lock is released, and the request then starts
+  // over.
+  return (freed && without_waiting(miss, search)) || segments_.has_deferred();
+}
+
+bool Reclaimer::as_a_last_resort(const Miss& miss, Search& search) {
+  if (search.out_of_addresses) std::rethrow_exception(search.out_of_addresses);
+  const auto& host_pages = gpu_.host_pages_known();
+  if (!miss.may_spill || !policy_.settings().spill || !host_pages || !host_pages->kind)
+    return !policy_.headroom() && grow(miss, Effort::kInsist, search);
+  // Host pages that are already in place serve only if the device could not contribute a single page.
+  if (!available() && (search.block = take_spilled(miss))) return true;
+  return grow(miss, Effort::kSpill, search) || (search.block = take_spilled(miss));
+}
+
+bool Reclaimer::grow(const Miss& miss, Effort effort, Search& search) {
+  if (miss.pool().paged()) return (search.block = remapper_.map_for(miss, effort));
+  return add_segment(miss, effort, search);
+}
+
+bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
+  size_t size = policy_.segment_size(miss.span());
+  if (!make_room(size, remapper_.may_unmap(miss), effort)) {
+    const size_t least = round_up(miss.span(), gpu_.page_size());
+    if (least == size || !make_room(least, remapper_.may_unmap(miss), effort)) return false;
+    size = least;
+  }
+  if (miss.pool().has_custom_allocator()) {
+    if (!search.segment_refused) search.segment_wanted = size;
+    return !search.segment_refused;
+  }
+  miss.heap().prepare_region();
+  const auto address = segments_.allocate(size);
+  if (!address) return false;
+  miss.heap().add_segment({*address, size}, *miss.cache);
+  room_.note_growth();
+  return (search.block = take_own(miss));
+}
+
+bool Reclaimer::wait_for_more(const Miss& miss, Search& search) {
+  const size_t lacking = excess(miss.size, room_.on_device());
+  if (Timeline* timeline =
+          stream_worth_waiting_for(streams_, pools_, retired_, miss.cache, lacking, memory_)) {
+    collector_.wait_for_stream(*timeline, &miss.timeline());
+    return true;
+  }
+  if (search.waited_for_device || !device_wait_would_help(streams_, pools_, retired_) ||
+      collector_.capture_under_way(nullptr))
+    return false;
+  collector_.wait_for_device(&miss.timeline());
+  return search.waited_for_device = true;
+}
+
+bool Reclaimer::can_spill(const Miss& miss) {
+  if (!miss.may_spill || !policy_.settings().spill) return false;
+  if (!miss.capturing) attempt([this] { gpu_.host_pages(); });  // the probe unmaps
+  const auto& probe = gpu_.host_pages_known();
+  return probe && probe->kind;
+}
+
+// A buffer must have the addresses after its end, even if another stream gave them up only just now.
+void Reclaimer::clear_the_way(const Miss& miss) {
+  constexpr const char* kWaiting = "waiting for a buffer's other stream";
+  for (Address at = *miss.at; at < *miss.at + miss.size;) {
+    Block* block = locate(miss.heap().first_block(), at);
+    if (block->state() == State::kRetired)
+      fail(REPAGE_DRIVER_ERROR, "the buffer's addresses cannot be unmapped yet");
+    if (block->state() != State::kFree || block->home() == miss.cache) {
+      at = block->end();
+    } else if (is_unused(block)) {
+      at = miss.heap().adopt(block, *miss.cache)->end();
+    } else {
+      collector_.refuse_in_capture(&miss.timeline(), kWaiting);
+      if (timeline_of(block).has_fence() && !streams_.separate()) {
+        streams_.wait(timeline_of(block));
+      } else {
+        collector_.refuse_in_capture(nullptr, kWaiting);
+        collector_.wait_for_device(&miss.timeline());
+      }
+    }
+  }
+}
+
+}  // namespace repage

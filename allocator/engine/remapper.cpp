@@ -1,0 +1,128 @@
+#include "allocator/engine/remapper.h"
+
+#include "allocator/base/error.h"
+
+namespace repage {
+
+// Each round either succeeds, or releases handles, or lowers a ceiling, so this ends.
+Block* Remapper::map_for(const Miss& miss, Effort effort) {
+  if (miss.heap().large()) note_stranded();
+  for (Rounds rounds;;) {
+    const Allowance allowance = allow(miss, effort, rounds);
+    // Spares a request that is far too large from reserving addresses and releasing the cache in vain.
+    const size_t on_host = allowance.spill ? allowance.host + pages_.held(Tier::kHost) : 0;
+    if (miss.size > allowance.at_most + on_host + room_.unused()) return nullptr;
+
+    const Placement placement = place(miss);
+    const auto gaps = gaps_of(placement, page_size_, memory_);
+    MappingPlan chosen = plan(miss, placement, gaps, allowance);
+    if (chosen.verdict == MappingPlan::Verdict::kImpossible) return nullptr;
+    if (chosen.verdict == MappingPlan::Verdict::kReleaseFirst) {
+      rounds.released += idle_.release(chosen.taken);
+      continue;
+    }
+
+    if (allowance.spill) miss.heap().cache_for(miss.timeline(), Tier::kHost);
+    retired_.prepare(chosen.taken, &miss.timeline());
+    miss.heap().reserve_records(2 * (chosen.taken.size() + chosen.pieces.size() + 1));
+    const Outcome outcome = pages_.place(chosen.pieces, !miss.capturing);
+    if (outcome.done) return commit(miss, placement, gaps, chosen, rounds.released);
+    size_t& ceiling = rounds.ceilings[static_cast<size_t>(outcome.short_of)];
+    if (outcome.obtained >= ceiling) return nullptr;
+    ceiling = outcome.obtained;
+  }
+}
+
+void Remapper::add_region(Heap& heap, size_t needed, size_t wanted) {
+  needed = round_up(needed, page_size_);
+  heap.prepare_region();
+  for (size_t size = std::max(wanted, needed);; size = std::max(round_up(size / 2, page_size_), needed)) {
+    if (const auto address = pages_.reserve(size)) return void(heap.add_reservation({*address, size}));
+    if (size == needed) break;
+  }
+  fail(REPAGE_OUT_OF_ADDRESS_SPACE, "out of address space: the driver would not reserve ", Bytes{needed},
+       " beside the ", Bytes{pages_.reserved_bytes()}, " that this allocator has");
+}
+
+void Remapper::note_stranded() {
+  size_t spoken_for = usage_.now().pending_bytes() + idle_.bytes();
+  for (const Pool& pool : pools_) spoken_for += pool.keeps_pages() ? excess(pool.reserved(), pool.live()) : 0;
+  policy_.note_stranded(excess(room_.unused(), spoken_for));
+}
+
+Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds) const {
+  Allowance allowance;
+  allowance.at_most = std::min(room_.on_device(effort), rounds.ceilings[0]);
+  allowance.freely = std::min(std::max(room_.within_slack(miss.size), rounds.released), allowance.at_most);
+  allowance.spill = effort == Effort::kSpill;
+  if (allowance.spill)
+    allowance.host = std::min(policy_.room_on_host(pages_.held(Tier::kHost)), rounds.ceilings[1]);
+  return allowance;
+}
+
+Placement Remapper::place(const Miss& miss) {
+  Heap& heap = miss.heap();
+  if (miss.at) return {{*miss.at, miss.size}, heap.first_block()};
+  for (;;) {
+    const Placement placement = choose_placement(heap.holes(), *miss.cache, miss.span());
+    if (placement.near) return placement;
+    size_t reserved = 0;
+    for (const Block* region : heap.regions()) reserved += region->size();
+    const bool is_main = &heap == &pools_.default_pool().large_heap();
+    add_region(heap, miss.span(), policy_.region_size(is_main, reserved, miss.span()));
+  }
+}
+
+MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
+                           const Allowance& allowance) const {
+  size_t missing = 0;
+  for (const Gap& gap : gaps) missing += gap.range.size;
+  std::pmr::vector<IdleHandle> idle(memory_);
+  if (missing > allowance.freely) {
+    // A graph replays on any stream, so its pool takes only pages that every stream has finished with.
+    const bool in_order =
+        !miss.pool().keeps_pages() && (!streams_.separate() || policy_.may_retire_more(retired_.bytes()));
+    idle = idle_.handles(in_order ? miss.cache : nullptr, placement.range);
+    policy_.rank(idle);
+  }
+  HandleSizes sizes = policy_.handle_sizes(miss.heap().large(), pools_.awake_bytes(), miss.size);
+  if (!may_unmap(miss)) {
+    for (IdleHandle& handle : idle) handle.releasable = false;
+  }
+  if (miss.capturing) sizes.largest_reused = kUnlimited;
+  return plan_mapping(gaps, idle, sizes, allowance, memory_);
+}
+
+// The driver has done its part; this brings the blocks in line.
+Block* Remapper::commit(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
+                        MappingPlan& plan, size_t released) noexcept {
+  Epoch last_use = 0;
+  size_t moved = 0;
+  for (const IdleHandle& handle : plan.taken) {
+    if (!is_unused(handle.block)) last_use = std::max(last_use, handle.block->epoch());
+    moved += handle.range.size;
+  }
+  moved_bytes_ += moved;
+  if (moved || released) policy_.note_move(miss.size, usage_.now().bytes.now(), moved + released);
+  retired_.retire(plan.taken, &miss.timeline());
+  room_.note_growth();
+
+  Heap& heap = miss.heap();
+  Block* near = placement.near;
+  auto gap = gaps.rbegin();
+  // From the top down, because a hole still stands for what lies below a cut.
+  for (auto piece = plan.pieces.rbegin(); piece != plan.pieces.rend();) {
+    const Tier tier = piece->tier;
+    Range run = piece->range;
+    for (++piece; piece != plan.pieces.rend() && piece->tier == tier && piece->range.end() == run.begin;
+         ++piece)
+      run = Range::between(piece->range.begin, run.end());
+    while (!gap->extent.contains(run.begin)) ++gap;
+    near = heap.fill(gap->hole, run, heap.cache_for(miss.timeline(), tier), last_use);
+  }
+  Block* block = heap.take(near, miss.within(placement.range), *miss.cache);
+  if (!miss.capturing) retired_.unmap_unused();
+  return block;
+}
+
+}  // namespace repage

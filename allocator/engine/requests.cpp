@@ -1,0 +1,259 @@
+// DeviceAllocator: requests that miss their cache, and frees that are not plain.
+
+#include <utility>
+
+#include "allocator/base/error.h"
+#include "allocator/engine/device_allocator.h"
+#include "allocator/engine/free_listing.h"
+#include "allocator/engine/shortage.h"
+
+namespace repage {
+namespace {
+
+// So that an eviction callback which always claims to have freed something cannot hold a request for ever.
+constexpr int kMostEmptyClaims = 100;
+
+// Says what a pointer is, given that no live block starts there.
+[[noreturn]] void diagnose(Address address, const Block* around, int our_device) {
+  if (around && around->state() != State::kLive)
+    fail(REPAGE_DOUBLE_FREE, "double free: the block at ", address, " has already been freed");
+  if (around && heap_of(around).role() == Heap::Role::kBuffer)
+    fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " is in a growable buffer, not a block");
+  if (around)
+    fail(REPAGE_INTERIOR_POINTER, "interior pointer: ", address, " is ", address - around->address(),
+         " bytes into the block at ", around->address());
+  const std::optional<int> device = directory().device_of(address);
+  if (!device)
+    fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " is not Repage's, or was freed long ago");
+  if (*device == our_device)
+    fail(REPAGE_FOREIGN_POINTER, "foreign pointer: ", address, " belongs to another allocator");
+  fail(REPAGE_WRONG_DEVICE, "wrong device: ", address, " belongs to device ", *device, ", not to device ",
+       our_device);
+}
+
+}  // namespace
+
+Address DeviceAllocator::allocate(const Request& request) {
+  const Call call(*this, mutex_);
+  Order order{pools_.pool_or_default(request.pool), request};
+  if (!request.size) {
+    if (request.flags & REPAGE_TRANSIENT_STREAM) timeline_for(request.stream, request.flags);
+    return {};
+  }
+  if (order.size() > kLargestSmallBlock) order.prediction = policy_.on_request(order.size());
+  Block* block = serve(order);
+  publish(block, request.size, order.prediction.tag);
+  return block->address();
+}
+
+void DeviceAllocator::allocate_at(const Request& request, Address address) {
+  const Call call(*this, mutex_);
+  const Miss miss = miss_for({pools_.pool_or_default(request.pool), request});
+  pools_.live_blocks().reserve();
+  publish(take_at({address, miss.size}, miss.pool(), miss.timeline(), pools_), request.size, 0);
+}
+
+size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
+  const Call call(*this, mutex_);
+  Block** link = live_link(address);
+  Block* block = *link;
+  Heap& heap = heap_of(block);
+  Cache& cache = stream ? heap.cache_for(timeline_for(*stream, 0)) : cache_of(block);
+  const FreeListing listing(block, cache.timeline(), pages_);
+  const size_t size = block->size();
+
+  // Nothing fails from here on.
+  heap.move_to(block, cache);
+  pools_.live_blocks().remove(link);
+  if (block->has(kExported)) exports_.withdraw(address);
+  if (heap.large()) policy_.on_free(size, block->tag());
+  heap.end_life(block);
+  if (block->has(kUsedElsewhere)) {
+    streams_.defer_free(block);
+  } else {
+    listing.commit();
+  }
+  return size;
+}
+
+void DeviceAllocator::record_stream(Address address, void* stream, std::optional<int> device,
+                                    uint64_t flags) {
+  const Call call(*this, mutex_);
+  Block* block = *live_link(address);
+  Timeline& user = timeline_for(stream, flags, device);
+  if (&user != &timeline_of(block) && streams_.record_use(block, user, flags & REPAGE_FW_FROM_TORCH))
+    heap_of(block).mark_used_by(block, user);
+}
+
+void DeviceAllocator::forget_stream(void* stream) {
+  const Call call(*this, mutex_);
+  Timeline* timeline = driver_has_shut_down() ? nullptr : streams_.find(stream);
+  if (!timeline) return;
+  const DriverScope scope(gpu_.context());
+  streams_.close(*timeline);
+  // A server that makes a stream for each request may never miss its cache again, so this is the time.
+  attempt([this]() REPAGE_REQUIRES(mutex_) {
+    if (collector_.capture_under_way(nullptr)) return;
+    streams_.poll_closed();
+    collector_.sweep(nullptr);
+  });
+}
+
+// Returns a taken block, with room for it in the live table; or null for a buffer that lacks nothing. Each
+// `continue` follows a time without the lock.
+Block* DeviceAllocator::serve(const Order& order) {
+  const PoolSet::InUse in_use(order.pool);
+  Reclaimer::Search search;
+  int empty_claims = 0;
+  for (bool missed = false;; missed = true) {
+    if (!order.ahead) get_within_budget(order, empty_claims);
+    if (!order.pool.is_open())
+      fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed while the request was served");
+    Miss miss = miss_for(order);
+    if (!miss.size) return nullptr;
+    if (miss.span() <= FreeIndex::kLargestRequest) {
+      pools_.live_blocks().reserve();
+      if (Block* block = take_own(miss)) return block;
+      if (!missed) usage_.count_miss();
+      if (const auto hook = on_miss_; hook.function && !missed) {
+        const Unlocked unlocked(mutex_);
+        hook.function(hook.user);
+        continue;
+      }
+      {
+        const DriverScope scope(gpu_.context());
+        reclaimer_.obtain(miss, search);
+      }
+      if (const size_t size = std::exchange(search.segment_wanted, 0)) {
+        search.segment_refused = !ask_for_segment(miss, size);
+        if (!search.segment_refused) policy_.note_miss(pools_.awake_bytes(), miss.size);
+        continue;
+      }
+      if (search.block) {
+        policy_.note_miss(pools_.awake_bytes(), miss.size);
+        return search.block;
+      }
+    }
+    search = {};
+    if (run_deferred_releases()) continue;
+    if (on_shortage_.function && ask_to_evict(nullptr, shortfall_of(miss.size), empty_claims)) continue;
+    fail_short(miss.size, miss.may_spill);
+  }
+}
+
+Miss DeviceAllocator::miss_for(const Order& order) {
+  Pool& pool = order.pool;
+  pool.refuse_if_asleep();
+  const size_t size = order.size();
+  if (order.ahead) return {&pool.heap_for(size).cache_for(streams_.unowned()), size};
+  Timeline& timeline = timeline_for(order.request.stream, order.request.flags);
+  if (order.buffer)
+    return {&order.buffer->heap.cache_for(timeline), size, kQuantum,
+            order.buffer->address + order.buffer->backed};
+  Cache& cache = pools_.recent().cache_in(pool.heap_for(size), !pool.no_split());
+  const bool may_spill = !(order.request.flags & REPAGE_NO_SPILL) && pool.paged();
+  return {&cache, size, order.request.alignment, {}, order.prediction, may_spill};
+}
+
+void DeviceAllocator::get_within_budget(const Order& order, int& empty_claims) {
+  Pool& pool = order.pool;
+  const auto over = [&] { return excess(pool.live() + order.size(), pool.budget()); };
+  while (over()) {
+    if ((order.size() <= pool.budget() && ask_to_evict(&pool, over(), empty_claims)) || !over()) continue;
+    usage_.count_failure();
+    fail(REPAGE_OVER_BUDGET, "over budget: pool '", pool.name(), "' holds ", Bytes{pool.live()}, " of its ",
+         Bytes{pool.budget()}, " and was asked for ", Bytes{order.size()});
+  }
+}
+
+// Returns whether the program says that it freed something. `empty_claims` counts the times in one request
+// that no live byte went.
+bool DeviceAllocator::ask_to_evict(Pool* over_budget, size_t shortfall, int& empty_claims) {
+  static thread_local bool evicting = false;
+  const auto hook = on_shortage_;
+  if (!hook.function || evicting || empty_claims == kMostEmptyClaims) return false;
+  const size_t live = usage_.now().bytes.now();
+  repage_pool* handle = over_budget ? over_budget->handle() : nullptr;
+  int freed = 0;
+  {
+    const Unlocked unlocked(mutex_);
+    evicting = true;
+    attempt([&] { freed = hook.function(hook.user, handle, shortfall); });
+    evicting = false;
+  }
+  if (usage_.now().bytes.now() >= live) ++empty_claims;
+  return freed != 0;
+}
+
+size_t DeviceAllocator::shortfall_of(size_t size) {
+  const DriverScope scope(gpu_.context());
+  return std::max(excess(size, reclaimer_.available()), kQuantum);
+}
+
+// Asks the pool's custom allocator, and adds what that gives to the request's cache. Returns whether it gave
+// anything.
+bool DeviceAllocator::ask_for_segment(const Miss& miss, size_t size) {
+  const SegmentSource source = miss.pool().source();
+  CUstream stream = miss.timeline().name().handle;
+  SegmentStore::Receipt receipt = segments_.new_receipt();
+  void* pointer = nullptr;
+  miss.timeline().retain();  // keeps the timeline and its cache while other threads run
+  {
+    const Unlocked unlocked(mutex_);
+    attempt([&] {
+      const DriverScope scope(gpu_.context());
+      pointer = source.allocate(source.user, size, stream);
+    });
+  }
+  miss.timeline().release();
+  if (!pointer) return false;
+  const Range segment{to_address(pointer), size};
+  try {
+    miss.heap().prepare_region();
+  } catch (...) {
+    segments_.reject(std::move(receipt), source, segment);
+    throw;
+  }
+  segments_.add(std::move(receipt), segment);
+  miss.heap().add_segment(segment, *miss.cache);
+  room_.note_growth();
+  return true;
+}
+
+void DeviceAllocator::publish(Block* taken, size_t requested, uint64_t tag) noexcept {
+  pools_.live_blocks().insert(taken);
+  heap_of(taken).begin_life(taken, requested, tag);
+  const size_t on_host = pages_.held(Tier::kHost) ? pages_.bytes_in(taken->range(), Tier::kHost) : 0;
+  if (!on_host) return;
+  heap_of(taken).mark_spilled(taken, on_host);
+  if (std::exchange(spill_announced_, true)) return;
+  attempt([&, limit = policy_.settings().spill] {
+    warn(concat("GPU ", gpu_.ordinal(), " is full, so ", Bytes{on_host}, " went to host memory, and up to ",
+                Bytes{limit}, " may. Work on those pages is much slower.")
+             .c_str());
+  });
+}
+
+void DeviceAllocator::fail_short(size_t size, bool may_spill) {
+  usage_.count_failure();
+  throw describe_shortage(view(), size, may_spill, serves_torch_);
+}
+
+// The timeline of a stream that the current call names. Call it outside any DriverScope.
+Timeline& DeviceAllocator::timeline_for(void* stream, uint64_t flags, std::optional<int> device) {
+  if (flags & REPAGE_FW_FROM_TORCH && !std::exchange(serves_torch_, true)) apply(policy_.settings());
+  const int ordinal = device.value_or(gpu_.ordinal());
+  Timeline& timeline =
+      streams_.timeline_for(stream, ordinal, naming_for(flags), flags & REPAGE_TRANSIENT_STREAM);
+  if (ordinal == gpu_.ordinal()) pools_.recent().select(timeline);
+  return timeline;
+}
+
+// The link to the live block that starts at `address`.
+Block** DeviceAllocator::live_link(Address address) {
+  Block** link = pools_.live_blocks().find(address);
+  if (!*link) diagnose(address, pools_.block_around(address), gpu_.ordinal());
+  return link;
+}
+
+}  // namespace repage

@@ -1,0 +1,97 @@
+#include "allocator/engine/reuse.h"
+
+#include "allocator/base/error.h"
+
+namespace repage {
+namespace {
+
+Block* best_fit(const Miss& miss, const Cache& cache) {
+  return cache.find(miss.span(), Tuning::kMissPatience);
+}
+
+Block* cut_from(const Miss& miss, Block* found, Cache& home) {
+  if (!found) return nullptr;
+  home.heap().reserve_records(2);
+  const Range wanted = miss.within(found->range());
+  const bool whole = pool_of(home.heap()).no_split() && wanted.begin == found->address();
+  return home.heap().take(found, whole ? found->range() : wanted, home);
+}
+
+Block* best_unused_block(const Miss& miss) {
+  Block* best = nullptr;
+  for (const Cache& cache : miss.heap().caches()) {
+    Block* block = cache.tier() == Tier::kDevice ? best_fit(miss, cache) : nullptr;
+    if (block && is_unused(block) && (!best || block->size() < best->size())) best = block;
+  }
+  return best;
+}
+
+Block* take_after_buffer(const Miss& miss) {
+  Block* block = locate(miss.heap().first_block(), *miss.at);
+  if (block->state() != State::kFree || block->home() != miss.cache || block->size() < miss.size)
+    return nullptr;
+  return cut_from(miss, block, *miss.cache);
+}
+
+}  // namespace
+
+Block* take_own(const Miss& miss) {
+  if (miss.at) return take_after_buffer(miss);
+  Block* best = best_fit(miss, *miss.cache);
+  if (!best || miss.alignment != kQuantum || miss.pool().no_split()) return cut_from(miss, best, *miss.cache);
+  miss.heap().reserve_records(1);
+  return take_as_predicted(best, miss.size, miss.prediction);
+}
+
+Block* take_unused(const Miss& miss, const Timeline& unowned) {
+  Heap& heap = miss.heap();
+  if (miss.pool().keeps_pages()) {
+    // Only what was mapped ahead, which no stream has used.
+    for (const Cache& cache : heap.caches()) {
+      if (&cache.timeline() != &unowned || cache.tier() != Tier::kDevice) continue;
+      cache.for_each(0, [&](Block* block) { heap.adopt(block, *miss.cache); });
+    }
+    return take_own(miss);
+  }
+  // No more than is needed, if one block will do: what a busy stream has taken over is soon beyond others'
+  // reach.
+  if (Block* found = miss.at ? nullptr : best_unused_block(miss)) return cut_from(miss, found, *miss.cache);
+  return heap.adopt_unused(*miss.cache) ? take_own(miss) : nullptr;
+}
+
+Block* take_spilled(const Miss& miss) {
+  Cache& host = miss.heap().cache_for(miss.timeline(), Tier::kHost);
+  if (!miss.pool().keeps_pages()) miss.heap().adopt_unused(host);
+  return cut_from(miss, best_fit(miss, host), *miss.cache);
+}
+
+Block* borrow(const Miss& miss, PoolSet& pools) {
+  if (&miss.pool() != &pools.default_pool() || miss.at) return nullptr;
+  for (Pool& pool : pools) {
+    if (!pool.lends_when_short() || !pool.is_open() || pool.asleep()) continue;
+    Cache& cache = pool.heap_for(miss.size).cache_for(miss.timeline());
+    if (Block* block = cut_from(miss, best_fit(miss, cache), cache)) return block;
+  }
+  return nullptr;
+}
+
+Block* take_at(Range range, Pool& pool, Timeline& timeline, PoolSet& pools) {
+  // In a pool that keeps its pages, the caller answers for the order of streams.
+  const auto is_usable = [&](const Block* block) {
+    return block && block->state() == State::kFree && &pool_of(block) == &pool &&
+           heap_of(block).role() <= Heap::Role::kLarge &&
+           (pool.keeps_pages() || &timeline_of(block) == &timeline || is_unused(block));
+  };
+  Block* first = pools.block_around(range.begin);
+  const Block* last = first;
+  while (is_usable(last) && last->end() < range.end()) last = last->after();
+  if (!is_usable(last) || bits(range.begin) % kQuantum)
+    fail(REPAGE_INVALID_ARGUMENT, "the ", Bytes{range.size}, " at ", range.begin,
+         " are not free memory of this pool");
+  Heap& heap = heap_of(first);
+  Cache& cache = heap.cache_for(timeline);
+  heap.reserve_records(2);
+  return heap.take(first, range, cache);
+}
+
+}  // namespace repage

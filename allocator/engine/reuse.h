@@ -1,0 +1,30 @@
+#pragma once
+
+// Serving a request from free blocks that are already in place. None of this calls the driver. Each function
+// returns a taken block, or null.
+
+#include "allocator/engine/miss.h"
+#include "allocator/heap/pool_set.h"
+
+namespace repage {
+
+// Takes `size` bytes from the cache in which `best` fits them best, where the prediction says. Takes one
+// record.
+inline Block* take_as_predicted(Block* best, size_t size, const Prediction& prediction) noexcept {
+  if (prediction.transient && best->home()->largest()->size() > best->size()) best = best->home()->largest();
+  return heap_of(best).take_from(best, size, prediction.short_lived ? Heap::End::kBack : Heap::End::kFront);
+}
+
+// From the stream's own free blocks.
+Block* take_own(const Miss& miss);
+// From free blocks that other streams have finished with. `unowned` is the timeline of memory that no stream
+// has used.
+Block* take_unused(const Miss& miss, const Timeline& unowned);
+// From free host pages.
+Block* take_spilled(const Miss& miss);
+// From the pools that lend their free blocks to the default pool. The block stays in its pool.
+Block* borrow(const Miss& miss, PoolSet& pools);
+// Exactly `range`, which must be free memory of `pool` that `timeline` may use. Throws if it is not.
+Block* take_at(Range range, Pool& pool, Timeline& timeline, PoolSet& pools);
+
+}  // namespace repage

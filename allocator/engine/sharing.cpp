@@ -1,0 +1,53 @@
+// DeviceAllocator: memory that other processes and other devices reach.
+
+#include "allocator/engine/device_allocator.h"
+
+namespace repage {
+
+size_t DeviceAllocator::export_block(Address address, Ticket& ticket) {
+  const Call call(*this, mutex_);
+  Block* block = *live_link(address);
+  Heap& heap = heap_of(block);
+  pool_of(heap).refuse_if_asleep();
+  if (!pool_of(heap).paged())
+    return exports_.export_plain(address, heap.region_around(address)->address(), ticket);
+  const size_t offset = exports_.export_paged(block->range(), block->has(kSpilled), ticket);
+  heap.mark_exported(block);
+  return offset;
+}
+
+HandleBatch DeviceAllocator::exported_handles(const Token& token, size_t& offset) {
+  const Locked locked(mutex_);
+  return exports_.batch(token, offset);
+}
+
+Address DeviceAllocator::import_memory(const Ticket& ticket) {
+  const Call call(*this, mutex_);
+  const DriverScope scope(gpu_.context());
+  TicketOwner owner(ticket);
+  return imports_.open(ticket, [&]() REPAGE_REQUIRES(mutex_) {
+    const Unlocked unlocked(mutex_);
+    return owner.next_batch();
+  });
+}
+
+// In a capture, the unmapping is left to the next close.
+void DeviceAllocator::close_import(Address base) {
+  const Call call(*this, mutex_);
+  imports_.check_open(base);
+  const DriverScope scope(gpu_.context());
+  const bool capturing = collector_.capture_under_way(nullptr);
+  if (!capturing) collector_.wait_for_device(nullptr);
+  imports_.close(base);
+  if (!capturing) imports_.unmap_closed();
+}
+
+void DeviceAllocator::enable_peer(int device) {
+  const Call call(*this, mutex_);
+  if (!gpu_.has_pages()) return;
+  const DriverScope scope(gpu_.context());
+  pages_.add_peer(device);
+  imports_.update_access();
+}
+
+}  // namespace repage

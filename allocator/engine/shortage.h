@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "allocator/engine/view.h"
+
+namespace repage {
+
+// Thrown when the device is full. It holds all that the message needs, so that the words can be chosen after
+// the allocator's lock has been released.
+struct Shortage {
+  repage_fw_shortage account;  // of every byte of the card
+  const Context* context;
+  bool for_torch;
+
+  Settings settings;
+  size_t capacity;
+  size_t limit;
+  size_t headroom;
+  size_t withheld;   // free, but kept out of reach by the limit or the headroom
+  bool limit_binds;  // rather than the headroom
+
+  bool has_pages;
+  bool may_spill;                                 // of this kind of request
+  std::optional<std::string> host_pages_failure;  // if the driver turned out to have none
+  size_t host_held;
+  size_t spilled;
+};
+
+// Asks the driver what is free, and walks every block.
+Shortage describe_shortage(const View& view, size_t request, bool may_spill, bool for_torch);
+
+repage_fw_block describe_block(const Block* block);
+
+}  // namespace repage

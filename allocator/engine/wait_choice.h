@@ -1,0 +1,23 @@
+#pragma once
+
+// What is worth waiting for. A stream may be parked in a collective for long, so nothing is waited for unless
+// memory can come of it.
+
+#include "allocator/engine/retired_ranges.h"
+#include "allocator/heap/pool_set.h"
+
+namespace repage {
+
+// The stream that has the most to give towards the `lacking` bytes of a request for `taker`, or null if none
+// is worth waiting for. Without a taker, any freed byte counts.
+Timeline* stream_worth_waiting_for(StreamTracker& streams, PoolSet& pools, const RetiredRanges& retired,
+                                   const Cache* taker, size_t lacking, std::pmr::memory_resource* memory);
+
+// Whether some memory can be had only by waiting for the whole device: that of destroyed graph pools, of
+// separate streams, and of streams that cannot be fenced.
+bool device_wait_would_help(const StreamTracker& streams, PoolSet& pools, const RetiredRanges& retired);
+
+// Live blocks may keep a destroyed pool in being for long, and there is no use in waiting for those.
+bool has_destroyed_pool_to_empty(const PoolSet& pools);
+
+}  // namespace repage

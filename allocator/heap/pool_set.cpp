@@ -1,0 +1,213 @@
+#include "allocator/heap/pool_set.h"
+
+#include <utility>
+
+#include "allocator/base/error.h"
+
+namespace repage {
+namespace {
+
+repage_pool* new_pool_handle() {
+  static std::atomic<uintptr_t> next{1};
+  return reinterpret_cast<repage_pool*>(next.fetch_add(1));
+}
+
+// Whether any stream could grow a buffer here without waiting.
+bool is_unused(const Heap& heap) {
+  for (const Block* block : BlocksOf(heap.regions().front())) {
+    if (block->state() == State::kRetired || (block->state() == State::kFree && !is_unused(block)))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void Pool::refuse_if_asleep() const {
+  if (asleep_) fail(REPAGE_ASLEEP, "pool '", name_, "' is asleep; wake it first");
+}
+
+PoolSet::PoolSet(bool has_pages, Usage& usage, std::pmr::memory_resource* memory)
+    : has_pages_(has_pages),
+      usage_(usage),
+      records_(memory),
+      live_(memory),
+      recent_(memory),
+      pools_(memory),
+      open_(memory),
+      buffers_(memory),
+      default_pool_(&create({}, {}, 0)) {
+  open_.erase(std::exchange(default_pool_->handle_, nullptr));
+}
+
+Pool& PoolSet::pool(repage_pool* handle) const {
+  if (!handle) fail(REPAGE_INVALID_ARGUMENT, "the pool is NULL");
+  const auto found = open_.find(handle);
+  if (found == open_.end())
+    fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed, or belongs to another allocator");
+  return *found->second;
+}
+
+Block* PoolSet::block_around(Address address) {
+  if (Block* block = *live_.find(address)) return block;
+  Block* found = nullptr;
+  for_each_heap([&](Pool& /*pool*/, Heap& heap) {
+    if (Block* region = heap.region_around(address)) found = locate(region->after(), address);
+  });
+  return found;
+}
+
+size_t PoolSet::awake_bytes() const {
+  size_t awake = 0;
+  for (const Pool& pool : pools_) awake += pool.asleep_ ? 0 : pool.live();
+  return awake;
+}
+
+CaptureHints PoolSet::capture_hints() const {
+  CaptureHints hints;
+  for (const Pool& pool : pools_) {
+    hints.routed |= pool.routes_ > 0;
+    hints.graph_pools |= pool.is_open() && pool.kind() == REPAGE_POOL_GRAPH;
+  }
+  return hints;
+}
+
+Pool& PoolSet::create(const repage_fw_pool_options& options, std::string_view name, size_t budget) {
+  const auto has_the_name = [name](const Pool& pool) { return pool.is_open() && pool.name_ == name; };
+  if (!name.empty() && std::ranges::any_of(pools_, has_the_name))
+    fail(REPAGE_INVALID_ARGUMENT, "there is already a pool named '", name, "'");
+  std::pmr::list<Pool> fresh(pools_.get_allocator());
+  const bool paged = has_pages_ && options.kind != REPAGE_POOL_PLAIN && !options.allocate;
+  Pool& pool = fresh.emplace_back(options, paged, pools_.get_allocator().resource());
+  add_heap(pool, Heap::Role::kSmall);
+  add_heap(pool, Heap::Role::kLarge);
+  pool.name_ = name;
+  pool.handle_ = new_pool_handle();
+  if (budget) pool.budget_ = budget;
+  open_.emplace(pool.handle_, &pool);
+  pools_.splice(pools_.end(), fresh);
+  return pool;
+}
+
+void PoolSet::set_flag(Pool& pool, repage_fw_pool_flag flag, bool on) {
+  switch (flag) {
+    case REPAGE_FW_POOL_ROUTED:
+      if (on || pool.routes_) pool.routes_ += on ? 1 : -1;
+      return;
+    case REPAGE_FW_POOL_NO_SPLIT:
+      pool.no_split_ = on && !pool.paged();
+      return recent_.forget(pool);
+    case REPAGE_FW_POOL_USE_ON_OOM:
+      pool.use_on_oom_ = on;
+      return;
+  }
+  fail(REPAGE_INVALID_ARGUMENT, "unknown pool flag ", static_cast<int>(flag));
+}
+
+void PoolSet::set_asleep(Pool& pool, bool asleep) noexcept {
+  pool.asleep_ = asleep;
+  if (asleep) recent_.forget(pool);
+}
+
+void PoolSet::use_pages(Pool& pool) noexcept {
+  pool.paged_ = true;
+  pool.no_split_ = false;
+  pool.options_.allocate = nullptr;
+}
+
+void PoolSet::check_may_destroy(const Pool& pool) {
+  if (pool.buffers_)
+    fail(REPAGE_INVALID_ARGUMENT, "pool '", pool.name_, "' still has buffers; destroy them first");
+}
+
+void PoolSet::destroy(Pool& pool, bool drained) noexcept {
+  assert(!pool.buffers_ && !pool.asleep_);
+  // A pool that never had memory has nothing that a replay could touch.
+  pool.life_ = drained || !pool.has_regions() ? Pool::Life::kDrained : Pool::Life::kDestroyed;
+  pool.routes_ = 0;
+  open_.erase(pool.handle_);
+  recent_.forget(pool);
+}
+
+void PoolSet::drain_destroyed() noexcept {
+  for (Pool& pool : pools_) {
+    if (!pool.is_open()) pool.life_ = Pool::Life::kDrained;
+  }
+}
+
+void PoolSet::undrain_plain() noexcept {
+  for (Pool& pool : pools_) {
+    if (!pool.is_open() && !pool.paged()) pool.life_ = Pool::Life::kDestroyed;
+  }
+}
+
+bool PoolSet::drop_caches(const Timeline& timeline, Timeline& heir) {
+  recent_.forget(timeline);
+  bool none_left = true;
+  for_each_heap([&](Pool& pool, Heap& heap) {
+    none_left &= heap.drop_caches(timeline, pool.keeps_pages() ? nullptr : &heir);
+  });
+  return none_left;
+}
+
+Heap* PoolSet::find_spare_heap(Pool& pool, size_t size) {
+  Heap* best = nullptr;
+  size_t most = 0;
+  for (Heap& heap : pool.heaps_) {
+    if (heap.role() != Heap::Role::kSpareBuffer || heap.regions().empty()) continue;
+    const size_t addresses = heap.regions().front()->size();
+    if (addresses < size || addresses / 2 > size || !is_unused(heap)) continue;
+    const size_t in_place = heap.first_block()->state() == State::kFree ? heap.first_block()->size() : 0;
+    if (!best || in_place > most) {
+      best = &heap;
+      most = in_place;
+    }
+  }
+  return best;
+}
+
+Heap& PoolSet::add_spare_heap(Pool& pool) { return add_heap(pool, Heap::Role::kSpareBuffer); }
+
+Buffer& PoolSet::open_buffer(Heap& spare, size_t max_size, void* owner) {
+  Buffer& buffer = buffers_.emplace_back(spare, max_size, owner);
+  spare.set_buffer_in_use(true);
+  ++pool_of(spare).buffers_;
+  return buffer;
+}
+
+void PoolSet::close_buffer(Buffer& buffer) noexcept {
+  assert(buffer.backed == 0);
+  buffer.heap.set_buffer_in_use(false);
+  --pool_of(buffer.heap).buffers_;
+  buffers_.remove_if([&buffer](const Buffer& other) { return &other == &buffer; });
+}
+
+void PoolSet::validate() const {
+  size_t live = 0, active = 0, requested = 0, in_table = 0;
+  std::unordered_map<const PoolAccount*, size_t> live_by_pool;
+  for (const Pool& pool : pools_) {
+    for (const Heap& heap : pool.heaps_) heap.validate();
+  }
+  for_each_block([&](const Heap& heap, const Block* block) {
+    if (block->state() != State::kLive && block->state() != State::kPending) return;
+    active += block->size();
+    requested += block->requested();
+    if (block->state() == State::kPending) return;
+    live += block->size();
+    live_by_pool[&heap.account()] += block->size();
+    if (heap.role() == Heap::Role::kBuffer) return;
+    ++in_table;
+    require(live_.contains(block), "a live block can be found");
+  });
+  for (const Pool& pool : pools_) require(pool.live() == live_by_pool[&pool], "a pool counts its live bytes");
+  require(in_table == live_.size(), "the live table holds only live blocks");
+  require(live == usage_.now().bytes.now(), "live bytes are counted");
+  require(active == usage_.now().active_bytes.now(), "active bytes are counted");
+  require(requested == usage_.now().requested.now(), "requested bytes are counted");
+}
+
+Heap& PoolSet::add_heap(Pool& pool, Heap::Role role) {
+  return pool.heaps_.emplace_back(pool, role, records_, usage_, pools_.get_allocator().resource());
+}
+
+}  // namespace repage

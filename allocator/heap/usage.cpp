@@ -1,0 +1,28 @@
+#include "allocator/heap/usage.h"
+
+namespace repage {
+
+void Usage::on_backed(const Owner& owner, Range range) noexcept {
+  if (!owner.pool.paged()) counters_.segments.add(owner.large, 1);
+  owner.pool.reserved_ += range.size;
+  counters_.reserved.add(owner.large, range.size);
+  ++counters_.driver_allocations;
+  tell(owner.pool.paged() ? REPAGE_FW_SEGMENT_MAP : REPAGE_FW_SEGMENT_ALLOC, owner, range);
+}
+
+void Usage::on_unbacked(const Owner& owner, Range range) noexcept {
+  if (!owner.pool.paged()) counters_.segments.remove(owner.large, 1);
+  owner.pool.reserved_ -= range.size;
+  counters_.reserved.remove(owner.large, range.size);
+  ++counters_.driver_frees;
+  tell(owner.pool.paged() ? REPAGE_FW_SEGMENT_UNMAP : REPAGE_FW_SEGMENT_FREE, owner, range);
+}
+
+void Usage::call_hook(repage_fw_action action, const PoolAccount& pool, repage_stream stream,
+                      Range range) const noexcept {
+  const repage_fw_event event{
+      action, to_pointer(range.begin), range.size, stream, {pool.key()[0], pool.key()[1]}};
+  hook_(hook_user_, &event);
+}
+
+}  // namespace repage

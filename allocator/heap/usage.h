@@ -1,0 +1,109 @@
+#pragma once
+
+#include "allocator/heap/counters.h"
+#include "repage/framework.h"
+
+namespace repage {
+
+// One pool's share of the figures. Its heaps add to it through Usage.
+class PoolAccount {
+ public:
+  PoolAccount(std::array<uint64_t, 2> key, bool paged) : paged_(paged), key_(key) {}
+
+  size_t live() const { return live_; }
+  size_t peak_live() const { return peak_live_; }
+  size_t reserved() const { return reserved_; }
+  // Whether its memory is mapped pages, or plain segments.
+  bool paged() const { return paged_; }
+  // What a framework knows the pool by.
+  const std::array<uint64_t, 2>& key() const { return key_; }
+
+ protected:
+  bool paged_;
+
+ private:
+  friend class Usage;
+
+  size_t live_ = 0;
+  size_t peak_live_ = 0;
+  size_t reserved_ = 0;
+  std::array<uint64_t, 2> key_;
+};
+
+// An allocator's counters, and the hook that tells a framework of each change. Heaps report to it.
+class Usage {
+ public:
+  // Whose memory a change concerns.
+  struct Owner {
+    PoolAccount& pool;
+    repage_stream stream;
+    bool large;
+  };
+  using Hook = void(void* user, const repage_fw_event* event);
+
+  const Counters& now() const { return counters_; }
+  // The counters when a framework last reset its totals.
+  const Counters& baseline() const { return baseline_; }
+  void reset_totals() { baseline_ = counters_; }
+  void reset_peaks() {
+    for (Gauge* gauge : counters_.gauges()) gauge->reset_peaks();
+  }
+  void set_hook(Hook* hook, void* user) {
+    hook_ = hook;
+    hook_user_ = user;
+  }
+
+  void on_allocated(const Owner& owner, Range block, size_t requested) noexcept {
+    counters_.blocks.add(owner.large, 1);
+    counters_.bytes.add(owner.large, block.size);
+    counters_.active_blocks.add(owner.large, 1);
+    counters_.active_bytes.add(owner.large, block.size);
+    counters_.requested.add(owner.large, requested);
+    owner.pool.live_ += block.size;
+    if (owner.pool.live_ > owner.pool.peak_live_) owner.pool.peak_live_ = owner.pool.live_;
+    tell(REPAGE_FW_ALLOC, owner, {block.begin, requested});
+  }
+
+  void on_freed(const Owner& owner, Range block, size_t requested) noexcept {
+    tell(REPAGE_FW_FREE_REQUESTED, owner, {block.begin, requested});
+    counters_.blocks.remove(owner.large, 1);
+    counters_.bytes.remove(owner.large, block.size);
+    owner.pool.live_ -= block.size;
+  }
+
+  void on_reusable(const Owner& owner, Range block, size_t requested) noexcept {
+    tell(REPAGE_FW_FREE_COMPLETED, owner, {block.begin, requested});
+    counters_.active_blocks.remove(owner.large, 1);
+    counters_.active_bytes.remove(owner.large, block.size);
+    counters_.requested.remove(owner.large, requested);
+  }
+
+  // `owner.stream` is the other stream that uses the block.
+  void on_stream_recorded(const Owner& owner, Address block, size_t requested) const noexcept {
+    tell(REPAGE_FW_STREAM_RECORDED, owner, {block, requested});
+  }
+  void on_spilled(bool large, size_t bytes) noexcept { counters_.spilled.add(large, bytes); }
+  void on_unspilled(bool large, size_t bytes) noexcept { counters_.spilled.remove(large, bytes); }
+  // Memory has come to these addresses, or is about to leave them.
+  void on_backed(const Owner& owner, Range range) noexcept;
+  void on_unbacked(const Owner& owner, Range range) noexcept;
+
+  void count_miss() { ++counters_.misses; }
+  void count_retry() { ++counters_.retries; }
+  void count_failure() { ++counters_.failures; }
+
+ private:
+  void tell(repage_fw_action action, const Owner& owner, Range range) const noexcept {
+    if (hook_) [[unlikely]]
+      call_hook(action, owner.pool, owner.stream, range);
+  }
+  [[gnu::noinline]] void call_hook(repage_fw_action action, const PoolAccount& pool, repage_stream stream,
+                                   Range range) const noexcept;
+
+  Hook* hook_ = nullptr;
+  void* hook_user_ = nullptr;
+  Counters counters_;
+  Counters baseline_;
+};
+
+}  // namespace repage

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "allocator/base/settings.h"
+#include "allocator/policy/lifetime_predictor.h"
+#include "allocator/policy/mapping_plan.h"
+#include "allocator/policy/recurrence.h"
+
+namespace repage {
+
+// How much memory to hold, in handles of what size, and where blocks go. docs/policy.md gives the reasons.
+//
+// Invariant: figures come in and decisions go out. It calls no driver and changes no block. `live` is always
+// the bytes that are live now, outside sleeping pools.
+class Policy {
+ public:
+  Policy(size_t capacity, size_t page_size, const Tuning& tuning)
+      : tuning_(tuning), capacity_(capacity), page_(page_size) {}
+
+  void configure(const Settings& settings) { settings_ = settings; }
+  const Settings& settings() const { return settings_; }
+
+  // ---- How much may be taken ----
+
+  size_t limit() const { return settings_.limit ? settings_.limit->of(capacity_) : kUnlimited; }
+  size_t headroom() const;
+  // More device memory, when the driver has `free` bytes: within the limit, and leaving the headroom.
+  size_t room_on_device(size_t free, size_t held) const;
+  size_t room_on_host(size_t held) const { return round_down(excess(settings_.spill, held), page_); }
+  // What may be taken for a request of `size` while idle memory could be moved instead.
+  size_t room_within_slack(size_t held, size_t live, size_t size) const;
+  // Whether a move may retire more addresses, when `retired` bytes of them wait for a device wait.
+  bool may_retire_more(size_t retired) const { return retired < tuning_.most_retired_cards * capacity_; }
+
+  // ---- Where a large block goes ----
+
+  Prediction on_request(size_t size) noexcept {
+    Prediction prediction = predictor_.on_request(size);
+    prediction.transient &= tuning_.predict_transient;
+    prediction.short_lived &= tuning_.predict_short_lived;
+    return prediction;
+  }
+  void on_free(size_t size, uint64_t tag) noexcept { predictor_.on_free(size, tag); }
+
+  // ---- Sizes ----
+
+  HandleSizes handle_sizes(bool large, size_t live, size_t size) const;
+  // Puts the handles whose loss does least harm first.
+  void rank(std::span<IdleHandle> idle) const;
+  size_t segment_size(size_t size) const;
+  // How many addresses to reserve for a heap that has `reserved` already, and no place for `size` bytes.
+  size_t region_size(bool is_main_heap, size_t reserved, size_t size) const;
+
+  // ---- What it remembers ----
+
+  // A request that missed its cache has got its memory.
+  void note_miss(size_t live, size_t size) noexcept;
+  // So many bytes are free in partly used handles. Call it before handle_sizes().
+  void note_stranded(size_t bytes) noexcept;
+  void note_move(size_t size, size_t live, size_t moved) noexcept {
+    recurrence_.note_move(size, live, moved);
+  }
+  // Starts afresh, when the program has given memory back on purpose.
+  void forget_peak() noexcept;
+
+ private:
+  size_t peak_with(size_t live, size_t size) const { return std::max(peak_live_, live + size); }
+
+  Tuning tuning_;
+  size_t capacity_;
+  size_t page_;
+  Settings settings_;
+  size_t peak_live_ = 0;  // since the last trim, as of the last miss
+  size_t stranded_ = 0;   // the most that was seen, fading with each miss
+  LifetimePredictor predictor_;
+  Recurrence recurrence_;
+};
+
+}  // namespace repage

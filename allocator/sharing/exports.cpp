@@ -1,0 +1,67 @@
+#include "allocator/sharing/exports.h"
+
+#include "allocator/base/error.h"
+
+namespace repage {
+
+size_t Exports::export_paged(Range block, bool has_host_pages, Ticket& ticket) {
+  if (!gpu_.exportable(Tier::kDevice) || (has_host_pages && !gpu_.exportable(Tier::kHost)))
+    fail(REPAGE_UNSUPPORTED,
+         "this driver cannot share mapped pages between processes; allocate the block in plain memory");
+  if (!listener_) listener_.emplace([this](const Connection& connection) { answer(connection); });
+  Token fresh{};
+  fill_randomly(std::as_writable_bytes(std::span(fresh)));
+  const Range extent = pages_.extent(block);
+  ticket = {};
+  ticket.kind = Ticket::Kind::kPaged;
+  ticket.size = extent.size;
+  ticket.token = blocks_.try_emplace(block.begin, Exported{block.size, fresh}).first->second.token;
+  listener_->name().copy(ticket.socket.data(), ticket.socket.size() - 1);
+  return block.begin - extent.begin;
+}
+
+size_t Exports::export_plain(Address block, Address segment, Ticket& ticket) const {
+  const DriverScope scope(gpu_.context());
+  ticket = {};
+  ticket.kind = Ticket::Kind::kPlain;
+  driver().segment_export(&ticket.plain, CUdeviceptr{bits(segment)});
+  return block - segment;
+}
+
+std::optional<Address> Exports::first_in(Range range) const {
+  const auto found = blocks_.lower_bound(range.begin);
+  return found != blocks_.end() && range.contains(found->first) ? std::optional(found->first) : std::nullopt;
+}
+
+HandleBatch Exports::batch(const Token& token, size_t& offset) const {
+  HandleBatch batch;
+  const auto found = std::ranges::find(blocks_, token, [](const auto& entry) { return entry.second.token; });
+  if (found == blocks_.end()) return batch;
+  const Range extent = pages_.extent({found->first, found->second.size});
+  if (offset == extent.size) return batch;
+  batch.files.reserve(batch.sizes.size());
+  const DriverScope scope(gpu_.context());
+  for (const auto& [address, handle] :
+       pages_.overlapping(Range::between(extent.begin + offset, extent.end()))) {
+    if (batch.files.size() == batch.sizes.size()) break;
+    int descriptor = -1;
+    driver().handle_export(static_cast<void*>(&descriptor),
+                           static_cast<CUmemGenericAllocationHandle>(handle->id), kHandleAsFile, 0ULL);
+    batch.sizes[batch.files.size()] = handle->size;
+    batch.files.emplace_back(descriptor);
+    offset += handle->size;
+  }
+  return batch;
+}
+
+void Exports::answer(const Connection& connection) const {
+  Token token{};
+  connection.receive(std::as_writable_bytes(std::span(token)));
+  for (size_t offset = 0;;) {
+    const HandleBatch next = fetch_(token, offset);
+    connection.send(std::as_bytes(std::span(next.sizes)), next.files);
+    if (next.files.empty()) return;
+  }
+}
+
+}  // namespace repage

@@ -1,0 +1,146 @@
+// Learning what streams have finished: captures, fences and waits.
+
+#include <vector>
+
+#include "allocator/base/error.h"
+#include "allocator/streams/stream_tracker.h"
+
+namespace repage {
+namespace {
+
+// A stream that turns out to have been destroyed without notice is no failure of the call in hand.
+template <class Work>
+void unless_destroyed(const Timeline& timeline, const Timeline* caller, Work&& work) {
+  try {
+    work();
+  } catch (const Error&) {
+    if (&timeline == caller || !timeline.is_transient()) throw;
+  }
+}
+
+}  // namespace
+
+bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints) {
+  // Without a hint of a capture elsewhere, a request asks only about its own stream.
+  const bool ask_all = !caller || hints.routed || hints.graph_pools;
+  bool found = false;
+  for (Timeline& timeline : timelines_) {
+    if (may_name(timeline, caller) && (ask_all || &timeline == caller)) {
+      unless_destroyed(timeline, caller, [&] { found |= ask_if_capturing(timeline); });
+    } else {
+      found |= hints.routed && timeline.capturing_;
+    }
+  }
+  return found;
+}
+
+void StreamTracker::captures_have_ended() {
+  for (Timeline& timeline : timelines_) timeline.capturing_ = false;
+}
+
+void StreamTracker::catch_up(const Timeline* caller) {
+  for (Timeline& timeline : timelines_) catch_up(timeline, caller);
+}
+
+void StreamTracker::catch_up_on_deferred_frees() {
+  for (Timeline& timeline : timelines_) {
+    if (timeline.has_deferred_frees()) catch_up(timeline, nullptr);
+  }
+}
+
+void StreamTracker::poll_all() {
+  for (Timeline& timeline : timelines_) poll(timeline);
+}
+
+void StreamTracker::poll_closed() {
+  for (Timeline& timeline : timelines_) {
+    if (timeline.status_ == Timeline::Status::kClosed) poll(timeline);
+  }
+}
+
+void StreamTracker::wait(Timeline& timeline) {
+  assert(timeline.has_fence());
+  ++stream_waits_;
+  driver().event_wait(timeline.fences_.back().event);
+  while (timeline.has_fence()) pass_first_fence(timeline);
+}
+
+void StreamTracker::wait_for_device(bool has_room) {
+  ++device_waits_;
+  device_wait_.run(has_room);
+  std::pmr::vector<CUcontext> done(1, own_.get(), timelines_.get_allocator());
+  for (const Timeline& timeline : timelines_) {
+    if (std::ranges::count(done, timeline.context_) || (timeline.settled() && !timeline.users_)) continue;
+    done.push_back(timeline.context_);
+    const DriverScope elsewhere(timeline.context_);
+    device_wait_.run(has_room || timeline.device_ != own_.ordinal());
+  }
+  for (Timeline& timeline : timelines_) {
+    while (timeline.has_fence()) pass_first_fence(timeline);
+    timeline.passed_ = timeline.reached_ = std::max(timeline.reached_, timeline.stamped_);
+    if (timeline.needs_fence()) ++timeline.clock_;
+    timeline.capturing_ = false;
+  }
+}
+
+bool StreamTracker::may_name(const Timeline& timeline, const Timeline* caller) {
+  return timeline.status_ == Timeline::Status::kOpen || (&timeline == caller && timeline.is_transient());
+}
+
+bool StreamTracker::ask_if_capturing(Timeline& timeline) {
+  const auto scope = scope_for_naming(timeline);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = driver().stream_capturing.unchecked(timeline.name_.handle, &status);
+  if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+    timeline.status_ = Timeline::Status::kTransient;  // destroyed without notice
+  // The null stream refuses the question while a stream that it synchronises with is captured.
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    fail_driver_call(driver().stream_capturing.name, result);
+  return timeline.capturing_ = result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+// Closes the open epoch with an event, if anything depends on it and the stream is not in a capture.
+void StreamTracker::fence(Timeline& timeline) {
+  if (!timeline.needs_fence() || ask_if_capturing(timeline)) return;
+  learn_context(timeline);
+  auto& spare = spare_events_[timeline.context_];
+  if (spare.empty()) {
+    std::pmr::list<Timeline::Fence> fresh(1, spare.get_allocator());
+    const DriverScope owner(timeline.context_);
+    driver().event_create(&fresh.front().event, unsigned{CU_EVENT_DISABLE_TIMING});
+    spare.splice(spare.end(), fresh);
+  }
+  {
+    const auto scope = scope_for_naming(timeline);
+    driver().event_record(spare.front().event, timeline.name_.handle);
+  }
+  // If another thread has just begun to capture the stream, the event is part of its graph and proves
+  // nothing.
+  if (ask_if_capturing(timeline)) return;
+  spare.front().epoch = timeline.clock_++;
+  timeline.fences_.splice(timeline.fences_.end(), spare, spare.begin());
+}
+
+void StreamTracker::catch_up(Timeline& timeline, const Timeline* caller) {
+  // With separate streams, only recorded uses have anything to gain from a fence.
+  const bool worth_a_fence =
+      !separate_ || (timeline.has_deferred_frees() && timeline.deferred_.back().epoch == timeline.clock_);
+  if (worth_a_fence && may_name(timeline, caller))
+    unless_destroyed(timeline, caller, [&] { fence(timeline); });
+  poll(timeline);
+}
+
+void StreamTracker::poll(Timeline& timeline) {
+  while (timeline.has_fence() &&
+         driver().event_query.unless(CUDA_ERROR_NOT_READY, timeline.fences_.front().event))
+    pass_first_fence(timeline);
+}
+
+void StreamTracker::pass_first_fence(Timeline& timeline) {
+  auto& spare = spare_events_.at(timeline.context_);
+  timeline.reached_ = std::max(timeline.reached_, timeline.fences_.front().epoch);
+  if (!separate_) timeline.passed_ = timeline.reached_;
+  spare.splice(spare.begin(), timeline.fences_, timeline.fences_.begin());
+}
+
+}  // namespace repage

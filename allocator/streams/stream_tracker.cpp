@@ -1,0 +1,151 @@
+// Which timeline a stream has, from when it is first met until it is gone.
+
+#include "allocator/streams/stream_tracker.h"
+
+#include <utility>
+
+#include "allocator/base/error.h"
+
+namespace repage {
+
+StreamTracker::StreamTracker(const Context& own, std::pmr::memory_resource* memory)
+    : own_(own),
+      timelines_(memory),
+      by_stream_(memory),
+      erased_transients_(memory),
+      uses_(memory),
+      primaries_(memory),
+      spare_events_(memory) {
+  Timeline& unowned = timelines_.emplace_back(memory);
+  unowned.status_ = Timeline::Status::kClosed;
+  unowned.clock_ = 0;
+  unowned.device_ = own.ordinal();
+  unowned.context_ = own.get();
+  unowned.retain();
+}
+
+StreamTracker::~StreamTracker() {
+  for (const Timeline& timeline : timelines_) {
+    for (const Timeline::Fence& fence : timeline.fences_) driver().event_destroy.undo(fence.event);
+  }
+  for (const auto& [context, fences] : spare_events_) {
+    for (const Timeline::Fence& fence : fences) driver().event_destroy.undo(fence.event);
+  }
+}
+
+Timeline& StreamTracker::timeline_for(void* stream, int device, Naming naming, bool transient) {
+  StreamName name = name_stream(own_, stream, naming);
+  if (device != own_.ordinal())
+    name.context = 0;  // another device's default stream is that of its primary context
+  Timeline* timeline = find(name, device);
+  if (!timeline) timeline = &open(name, device);
+  if (transient) timeline->status_ = Timeline::Status::kTransient;
+  if (!timeline->context_known_) {
+    const DriverScope scope(timeline->named_in_ ? timeline->named_in_ : timeline->context_);
+    if (!ask_if_capturing(*timeline)) learn_context(*timeline);
+  }
+  return *timeline;
+}
+
+Timeline* StreamTracker::find(void* stream) { return find(name_stream(own_, stream), own_.ordinal()); }
+
+void StreamTracker::close(Timeline& timeline) {
+  timeline.stamp();
+  fence(timeline);
+  if (timeline.needs_fence())
+    fail(REPAGE_CAPTURING, "a stream cannot be forgotten while it is being captured");
+  timeline.clock_ = timeline.stamped_;
+  timeline.status_ = Timeline::Status::kClosed;
+  unlist(timeline);
+}
+
+bool StreamTracker::is_disposable(const Timeline& timeline) {
+  return timeline.status_ != Timeline::Status::kOpen && !timeline.users_ && timeline.settled() &&
+         !timeline.has_fence();
+}
+
+void StreamTracker::erase(Timeline& timeline) {
+  assert(is_disposable(timeline));
+  if (timeline.listed_ && !timeline.name_.is_default())
+    erased_transients_[timeline.name_.handle] = timeline.name_.id;
+  unlist(timeline);
+  timelines_.remove_if([&timeline](const Timeline& other) { return &other == &timeline; });
+}
+
+void StreamTracker::validate(std::unordered_map<const Timeline*, size_t> blocks) const {
+  for (const auto& [block, uses] : uses_) {
+    require(uses.of_live_block.empty() == (uses.unfinished > 0),
+            "a block with uses is either live or waiting");
+    for (const RecordedUse& use : uses.of_live_block) ++blocks[use.user];
+  }
+  ++blocks[&timelines_.front()];
+  for (const Timeline& timeline : timelines_) {
+    require(timeline.stamped_ <= timeline.clock_, "no block is stamped with a future epoch");
+    require(timeline.passed_ <= timeline.reached_, "an epoch passes only after its stream has reached it");
+    require(timeline.status_ == Timeline::Status::kClosed || timeline.reached_ < timeline.clock_,
+            "an open epoch has not been reached");
+    Epoch last = timeline.reached_;
+    for (const Timeline::Fence& fence : timeline.fences_)
+      require(fence.epoch > std::exchange(last, fence.epoch), "fences are in order");
+    // A request that has let go of the lock holds one more.
+    require(timeline.users_ >= blocks[&timeline] + timeline.deferred_.size(), "a timeline counts its users");
+  }
+}
+
+Timeline* StreamTracker::find(const StreamName& name, int device) {
+  const auto found = by_stream_.find(key_of(name, device));
+  if (found == by_stream_.end()) return nullptr;
+  Timeline& timeline = *found->second;
+  if (!timeline.name_.matches(name)) {
+    // Its stream was destroyed, and the driver has given the handle to a new one.
+    timeline.status_ = Timeline::Status::kTransient;
+    unlist(timeline);
+    return nullptr;
+  }
+  if (name.id) timeline.name_.id = name.id;
+  if (name.context) driver().context_current(&timeline.named_in_);
+  return &timeline;
+}
+
+Timeline& StreamTracker::open(const StreamName& name, int device) {
+  std::pmr::list<Timeline> fresh(timelines_.get_allocator());
+  Timeline& timeline = fresh.emplace_back(timelines_.get_allocator().resource());
+  timeline.name_ = name;
+  timeline.device_ = device;
+  timeline.context_ = device == own_.ordinal() ? own_.get() : primary_context(device);
+  timeline.context_known_ = name.is_default() && !name.context;
+  if (name.context) driver().context_current(&timeline.named_in_);
+  const auto earlier = erased_transients_.find(name.handle);
+  const bool was_transient =
+      earlier != erased_transients_.end() && name.matches({name.handle, earlier->second});
+  if (name.is_relative() || was_transient) timeline.status_ = Timeline::Status::kTransient;
+  by_stream_.emplace(key_of(name, device), &timeline);
+  timeline.listed_ = true;
+  timelines_.splice(timelines_.end(), fresh);
+  return timeline;
+}
+
+void StreamTracker::unlist(Timeline& timeline) {
+  if (std::exchange(timeline.listed_, false)) by_stream_.erase(key_of(timeline.name_, timeline.device_));
+}
+
+CUcontext StreamTracker::primary_context(int device) {
+  return primaries_.try_emplace(device, device, nullptr).first->second.get();
+}
+
+// A stream of another context needs that context's events, and a wait for that context.
+void StreamTracker::learn_context(Timeline& timeline) {
+  if (timeline.context_known_) return;
+  const auto scope = scope_for_naming(timeline);
+  CUcontext context = ordinary_context_of(timeline.name_.handle);
+  timeline.context_ = context ? context : primary_context(timeline.device_);
+  timeline.context_known_ = true;
+}
+
+// Makes current the context in which the timeline's handle means its stream, unless that is our own.
+std::optional<DriverScope> StreamTracker::scope_for_naming(const Timeline& timeline) const {
+  CUcontext wanted = timeline.named_in_ ? timeline.named_in_ : timeline.context_;
+  return wanted == own_.get() ? std::nullopt : std::optional<DriverScope>(std::in_place, wanted);
+}
+
+}  // namespace repage

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "allocator/driver/device_wait.h"
+#include "allocator/streams/timeline.h"
+
+namespace repage {
+
+// What the allocator's pools say about captures. One that allocates does so from a graph pool or through a
+// route.
+struct CaptureHints {
+  bool routed = false;       // a framework routes requests to a pool now
+  bool graph_pools = false;  // a graph pool is open
+};
+
+// The timelines of all the streams that an allocator has met, their events, and the frees that wait for them.
+//
+// Invariant: nothing else names a stream to the driver, and it never names one that may have been destroyed.
+// Where a member takes a `caller`, that is the stream which the current call names, and which therefore
+// exists; it may be null. Members that call the driver run inside a DriverScope, unless they say otherwise.
+class StreamTracker {
+ public:
+  StreamTracker(const Context& own, std::pmr::memory_resource* memory);
+  StreamTracker(const StreamTracker&) = delete;
+  StreamTracker& operator=(const StreamTracker&) = delete;
+  ~StreamTracker();
+
+  // While streams are separate, a fence proves too little, because a stream that we have never met may still
+  // read a freed block (docs/streams.md). Only wait_for_device() then lets epochs pass.
+  void keep_separate(bool separate) { separate_ = separate; }
+  bool separate() const { return separate_; }
+
+  // ---- Streams (stream_tracker.cpp) ----
+
+  // These two take a stream that the current call names, and run outside any DriverScope.
+  Timeline& timeline_for(void* stream, int device, Naming naming, bool transient);
+  Timeline* find(void* stream);
+  // Has no stream and has passed everything. Its free blocks are anybody's.
+  Timeline& unowned() { return timelines_.front(); }
+  auto begin() { return timelines_.begin(); }
+  auto end() { return timelines_.end(); }
+  // The stream is about to be destroyed. This records its last fence.
+  void close(Timeline& timeline);
+  // Whether the stream is gone or may be, and nothing depends on its timeline any more.
+  static bool is_disposable(const Timeline& timeline);
+  void erase(Timeline& timeline);
+
+  // ---- Captures and progress (progress.cpp) ----
+
+  // While this is true, nothing may be polled, waited for or unmapped.
+  bool capture_under_way(Timeline* caller, CaptureHints hints);
+  // A transient stream cannot be asked whether its capture has ended, so say so when the last route does.
+  void captures_have_ended();
+
+  // Fences the streams on which something depends, and sees which fences have completed. Never waits.
+  void catch_up(const Timeline* caller);
+  // The same, for the streams that freed blocks wait for because of record_stream.
+  void catch_up_on_deferred_frees();
+  // Sees which fences have completed, of all streams or only of forgotten ones.
+  void poll_all();
+  void poll_closed();
+  // Waits for the stream's last fence.
+  void wait(Timeline& timeline);
+  // Waits for everything in our context, and in any other that a timeline depends on. `has_room` says whether
+  // the card has a page to spare (see DeviceWait).
+  void wait_for_device(bool has_room);
+
+  // ---- record_stream (recorded_uses.cpp) ----
+
+  // Notes that `user` uses a live block. Returns false if that was known.
+  bool record_use(BlockKey block, Timeline& user, bool lasts_until_free);
+  // The block, which has recorded uses, is being freed. Runs outside any DriverScope.
+  void defer_free(BlockKey block) noexcept;
+  bool is_deferred(BlockKey block) const { return uses_.contains(block); }
+  bool has_deferred_frees() const;
+  // Calls `reuse(block)` for each freed block that no stream uses any more. If that throws, the block waits
+  // on.
+  template <class Reuse>
+  void finish_deferred_frees(Reuse&& reuse) {
+    for (Timeline& timeline : timelines_) {
+      while (!timeline.deferred_.empty() && timeline.deferred_.front().epoch <= timeline.reached_) {
+        const auto uses = uses_.find(timeline.deferred_.front().block);
+        if (uses->second.unfinished == 1) reuse(uses->first);
+        if (--uses->second.unfinished == 0) uses_.erase(uses);
+        timeline.deferred_.pop_front();
+        timeline.release();
+      }
+    }
+  }
+  // Visits each RecordedUse that a freed block waits for.
+  template <class Visit>
+  void for_each_deferred_use(Visit&& visit) const {
+    for (const Timeline& timeline : timelines_) {
+      for (const RecordedUse& use : timeline.deferred_) visit(use);
+    }
+  }
+
+  uint64_t stream_waits() const { return stream_waits_; }
+  uint64_t device_waits() const { return device_waits_; }
+  size_t token_bytes() const { return device_wait_.held(); }
+  // `blocks` says how many blocks and retired ranges belong to each timeline.
+  void validate(std::unordered_map<const Timeline*, size_t> blocks) const;
+
+ private:
+  struct Key {
+    CUstream handle;
+    uint64_t thread;
+    uint64_t context;
+    int device;
+
+    bool operator==(const Key&) const = default;
+    size_t operator()(const Key& key) const {
+      return reinterpret_cast<uintptr_t>(key.handle) + key.thread + (key.context << 20) +
+             static_cast<size_t>(key.device);
+    }
+  };
+  struct Uses {
+    std::pmr::list<RecordedUse> of_live_block;
+    size_t unfinished = 0;  // once the block is freed
+  };
+
+  static Key key_of(const StreamName& name, int device) {
+    return {name.handle, name.thread, name.context, device};
+  }
+  Timeline* find(const StreamName& name, int device);
+  Timeline& open(const StreamName& name, int device);
+  void unlist(Timeline& timeline);
+  CUcontext primary_context(int device);
+  void learn_context(Timeline& timeline);
+  std::optional<DriverScope> scope_for_naming(const Timeline& timeline) const;
+
+  static bool may_name(const Timeline& timeline, const Timeline* caller);
+  bool ask_if_capturing(Timeline& timeline);
+  void fence(Timeline& timeline);
+  void catch_up(Timeline& timeline, const Timeline* caller);
+  void poll(Timeline& timeline);
+  void pass_first_fence(Timeline& timeline);
+
+  const Context& own_;
+  bool separate_ = false;
+  std::pmr::list<Timeline> timelines_;
+  std::pmr::unordered_map<Key, Timeline*, Key> by_stream_;
+  // The ids of transient streams whose timelines have been erased, by handle: they stay transient if met
+  // again.
+  std::pmr::unordered_map<CUstream, uint64_t> erased_transients_;
+  std::pmr::unordered_map<BlockKey, Uses> uses_;
+  std::pmr::map<int, Context> primaries_;
+  std::pmr::map<CUcontext, std::pmr::list<Timeline::Fence>> spare_events_;
+  DeviceWait device_wait_;
+  uint64_t stream_waits_ = 0;
+  uint64_t device_waits_ = 0;
+};
+
+}  // namespace repage

@@ -1,0 +1,89 @@
+// The stream tracker by itself, on the simulated device.
+
+#include "allocator/streams/stream_tracker.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/allocator/support/card.h"
+
+namespace repage::test {
+namespace {
+
+class Tracker : public testing::Test {
+ protected:
+  void SetUp() override {
+    plug_in(manual_card_of(64 * kMiB));
+    tracker.emplace(context.emplace(0, nullptr), std::pmr::new_delete_resource());
+    stream = new_stream();
+  }
+  void TearDown() override {
+    tracker.reset();
+    check_no_violation();
+    check_nothing_held();
+  }
+
+  Timeline& timeline_of(CUstream handle, bool transient = false) {
+    return tracker->timeline_for(handle, 0, {}, transient);
+  }
+  std::vector<BlockKey> finished() {
+    std::vector<BlockKey> blocks;
+    tracker->finish_deferred_frees([&](BlockKey block) { blocks.push_back(block); });
+    return blocks;
+  }
+
+  std::optional<Context> context;
+  std::optional<StreamTracker> tracker;
+  CUstream stream = nullptr;
+};
+
+TEST_F(Tracker, AnEpochPassesWhenItsFenceHasCompleted) {
+  Timeline& timeline = timeline_of(stream);
+  const Epoch first = timeline.stamp();
+  EXPECT_EQ(sim_calls("cuEventRecord"), 0U);
+  tracker->catch_up(nullptr);
+  const Epoch second = timeline.stamp();
+  EXPECT_FALSE(timeline.has_passed(first));
+  sim_finish_all();
+  tracker->poll_all();
+  EXPECT_TRUE(timeline.has_passed(first));
+  EXPECT_FALSE(timeline.has_passed(second));
+}
+
+TEST_F(Tracker, WithSeparateStreamsOnlyADeviceWaitLetsItPass) {
+  tracker->keep_separate(true);
+  Timeline& timeline = timeline_of(stream);
+  const Epoch epoch = timeline.stamp();
+  tracker->close(timeline);
+  tracker->wait(timeline);
+  EXPECT_FALSE(timeline.has_passed(epoch));
+  tracker->wait_for_device(true);
+  EXPECT_TRUE(timeline.has_passed(epoch));
+  EXPECT_TRUE(StreamTracker::is_disposable(timeline));
+}
+
+TEST_F(Tracker, ATransientStreamIsFencedOnlyByItsOwnCall) {
+  Timeline& timeline = timeline_of(stream, true);
+  timeline.stamp();
+  tracker->catch_up(nullptr);
+  EXPECT_FALSE(timeline.has_fence());
+  tracker->catch_up(&timeline);
+  EXPECT_TRUE(timeline.has_fence());
+}
+
+TEST_F(Tracker, AFreeWaitsForEveryRecordedStream) {
+  int block = 0;
+  Timeline &one = timeline_of(stream), &other = timeline_of(new_stream());
+  EXPECT_TRUE(tracker->record_use(&block, one, false));
+  EXPECT_FALSE(tracker->record_use(&block, one, false));
+  EXPECT_TRUE(tracker->record_use(&block, other, false));
+  tracker->defer_free(&block);
+  tracker->wait(one);
+  EXPECT_TRUE(finished().empty());
+  tracker->wait(other);
+  EXPECT_EQ(finished(), std::vector<BlockKey>{&block});
+  EXPECT_EQ(one.users() + other.users(), 0U);
+  tracker->validate({});
+}
+
+}  // namespace
+}  // namespace repage::test
