@@ -1,8 +1,8 @@
 // The two functions for torch.cuda.memory.CUDAPluggableAllocator.
 //
-// PyTorch tells such an allocator nothing of record_stream or of graph captures, so a program that relies on
-// either would be corrupted. But its C++ class has setters for those hooks, and the first request finds them
-// in the libtorch_cuda that the process has loaded.
+// PyTorch tells such an allocator nothing of record_stream, graph captures or empty_cache, so a program that
+// relies on them would be corrupted or run out of memory. But its C++ class has setters for those hooks, and
+// the first request finds them in the libtorch_cuda that the process has loaded.
 
 #include <dlfcn.h>
 
@@ -71,6 +71,8 @@ class GraphPools {
     entries_.erase(entry);
   }
 
+  bool routing() const { return routing_; }
+
   // Null for the default pool.
   repage_pool* pool_for(int device, void* stream) {
     if (!routing_) return nullptr;
@@ -107,6 +109,34 @@ void record_stream(void* pointer, CUstream stream) {
   if (status != REPAGE_INTERIOR_POINTER && status != REPAGE_FOREIGN_POINTER) throw_if_failed(status);
 }
 
+// PyTorch's own emptyCache does nothing during a capture.
+void empty_cache(const GraphPools* pools) {
+  for (int device = 0; device < Registry::kMostDevices && !pools->routing(); ++device) {
+    const repage_status status = Registry::find(device) ? repage_trim(Registry::find(device), 0) : REPAGE_OK;
+    if (status != REPAGE_CAPTURING && status != REPAGE_FORKED) throw_if_failed(status);
+  }
+}
+
+// PyTorch enables peer access only for cudaMalloc's memory, and has no hook for it. So when a device is first
+// used, it and every other that has a context are given each other's pages.
+void meet_peers(int device) {
+  static std::array<std::atomic<bool>, Registry::kMostDevices> met{};
+  repage_allocator* allocator = allocator_of(device);
+  if (met[device].load(std::memory_order_relaxed) || met[device].exchange(true)) return;
+  for (const int peer : devices_with_a_context()) {
+    if (peer == device) continue;
+    const bool reached =
+        repage_fw_enable_peer(allocator, peer) == REPAGE_OK &&
+        (!Registry::find(peer) || repage_fw_enable_peer(Registry::find(peer), device) == REPAGE_OK);
+    if (!reached) {
+      warn(concat(repage_last_error(),
+                  ", so CUDAPluggableAllocator cannot copy between them. Call repage.install() instead, or "
+                  "set REPAGE_CONF=vmm:off.")
+               .c_str());
+    }
+  }
+}
+
 // Calls a member of CUDAPluggableAllocator that takes a std::function, given the end of its mangled name.
 template <class Signature>
 void set_hook(void* torch, void* allocator, const char* member, std::function<Signature> hook) {
@@ -139,6 +169,7 @@ GraphPools& attach_to_torch() {
                               std::bind_front(&GraphPools::end, pools));
   set_hook<void(int, PoolId)>(torch, allocator, "16set_release_poolESt8functionIFviSt4pairIyyEEE",
                               std::bind_front(&GraphPools::release, pools));
+  set_hook<void()>(torch, allocator, "12set_reset_fnESt8functionIFvvEE", std::bind_front(empty_cache, pools));
   return *pools;
 }
 
@@ -151,6 +182,7 @@ using namespace repage;
 // context. An exception passes through it and reaches Python as a RuntimeError.
 void* repage_torch_alloc(size_t size, int device, void* stream) {
   static GraphPools& graph_pools = attach_to_torch();
+  meet_peers(device);
   const repage_request request{sizeof request,   size, 0, stream, graph_pools.pool_for(device, stream),
                                flags_for(stream)};
   void* pointer = nullptr;

@@ -45,12 +45,6 @@ void SegmentStore::defer_finish(const SegmentSource& source) {
   if (source.finish) defer({source, {}});
 }
 
-DeferredRelease SegmentStore::take_deferred() noexcept {
-  const DeferredRelease release = deferred_.front();
-  deferred_.pop_front();
-  return release;
-}
-
 void SegmentStore::defer(const DeferredRelease& release) {
   if (spare_.empty()) spare_.emplace_back();
   spare_.front() = release;

@@ -56,8 +56,9 @@ class SegmentStore {
   void defer_release(const SegmentSource& source, Range segment);
   void defer_finish(const SegmentSource& source);
   bool has_deferred() const { return !deferred_.empty(); }
-  // The oldest. There must be one.
-  DeferredRelease take_deferred() noexcept;
+  // The oldest, which stays listed until it has run.
+  DeferredRelease next_deferred() const { return deferred_.front(); }
+  void pop_deferred() noexcept { deferred_.pop_front(); }
 
   size_t held() const { return held_; }
 

@@ -15,7 +15,7 @@
 namespace repage {
 
 // A futex with nothing around it. Locking and unlocking std::mutex takes about 60 instructions more, which
-// makes a cache hit a fifth longer.
+// makes a cache hit a sixth longer.
 class REPAGE_THREAD_SAFETY(capability("mutex")) Mutex {
  public:
   void lock() noexcept REPAGE_THREAD_SAFETY(acquire_capability()) {

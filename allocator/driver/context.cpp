@@ -52,6 +52,19 @@ void Context::check_peer(int ordinal) const {
   if (!reaches) fail(REPAGE_UNSUPPORTED, "device ", ordinal, " cannot reach the memory of device ", ordinal_);
 }
 
+std::vector<int> devices_with_a_context() {
+  int count = 0;
+  driver().device_count(&count);
+  std::vector<int> devices;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    unsigned flags = 0;
+    int active = 0;
+    driver().primary_state(device_at(ordinal), &flags, &active);
+    if (active) devices.push_back(ordinal);
+  }
+  return devices;
+}
+
 DriverScope::DriverScope(CUcontext context) {
   CUcontext current = nullptr;
   driver().context_current(&current);

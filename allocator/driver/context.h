@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "allocator/driver/library.h"
 
 namespace repage {
@@ -28,6 +30,9 @@ class Context {
   CUcontext context_;
   bool retained_ = false;
 };
+
+// The devices whose primary context the process has started.
+std::vector<int> devices_with_a_context();
 
 // Makes a context current, and lets this thread call the driver without invalidating anybody's capture.
 // Every driver call that needs a context is made inside one.

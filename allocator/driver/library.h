@@ -15,6 +15,7 @@ namespace repage {
   X(can_access_peer, cuDeviceCanAccessPeer, 4000, int*, CUdevice, CUdevice)                               \
   X(primary_retain, cuDevicePrimaryCtxRetain, 7000, CUcontext*, CUdevice)                                 \
   X(primary_release, cuDevicePrimaryCtxRelease, 11000, CUdevice)                                          \
+  X(primary_state, cuDevicePrimaryCtxGetState, 7000, CUdevice, unsigned*, int*)                           \
   X(context_current, cuCtxGetCurrent, 4000, CUcontext*)                                                   \
   X(context_push, cuCtxPushCurrent, 4000, CUcontext)                                                      \
   X(context_pop, cuCtxPopCurrent, 4000, CUcontext*)                                                       \

@@ -28,7 +28,7 @@ struct StreamName {
 
 // What the caller of name_stream() knows already.
 struct Naming {
-  bool lasting = false;        // the stream is never destroyed, so its handle is enough
+  bool by_handle = false;      // the handle is enough, as it is for a stream that is never destroyed
   bool binds_context = false;  // a thread with no current context gets ours, as from the runtime's cudaMalloc
 };
 
@@ -49,7 +49,7 @@ inline std::optional<StreamName> name_stream_quickly(const Context& own, void* h
     return {};
   }
   if (stream == CU_STREAM_PER_THREAD) return {};
-  if (naming.lasting) return StreamName{stream};
+  if (naming.by_handle) return StreamName{stream};
   if (const auto id = try_stream_id(stream)) return StreamName{stream, *id};
   return {};
 }

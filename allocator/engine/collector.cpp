@@ -37,12 +37,19 @@ void Collector::wait_for_stream(Timeline& timeline, const Timeline* caller) {
   use_progress(caller);
 }
 
-void Collector::wait_for_device(const Timeline* caller) {
-  streams_.wait_for_device(room_.on_device() > 0);
+void Collector::wait_for_device(const Timeline* caller, WaitFor purpose) {
+  streams_.wait_for_device(room_.on_device() > 0, purpose);
   retired_.note_device_wait();
   pools_.drain_destroyed();
   use_progress(caller);
   pools_.undrain_plain();
+}
+
+void Collector::wait_for_device_in_capture() {
+  streams_.wait_for_device(room_.on_device() > 0, WaitFor::kFreedBeforeCapture);
+  pools_.drain_destroyed();
+  pools_.undrain_plain();
+  finish_deferred_frees();
 }
 
 void Collector::finish_deferred_frees() {

@@ -8,7 +8,7 @@ namespace repage {
 // Acts on what the streams have finished: pending blocks become free, retired ranges are unmapped, and pools
 // and streams that are gone are forgotten, so that a long run's records stay flat.
 //
-// Everything here runs inside a DriverScope and, but for the first two members, outside any capture. `caller`
+// Everything here runs inside a DriverScope and, unless a name says otherwise, outside any capture. `caller`
 // is the stream that the current call named, or null.
 class Collector {
  public:
@@ -37,7 +37,9 @@ class Collector {
 
   // These wait, and then act on what has finished. Before the second, ask capture_under_way() with no caller.
   void wait_for_stream(Timeline& timeline, const Timeline* caller);
-  void wait_for_device(const Timeline* caller);
+  void wait_for_device(const Timeline* caller, WaitFor purpose = WaitFor::kFreedMemory);
+  // Unmaps nothing, but lets idle pages move.
+  void wait_for_device_in_capture();
 
  private:
   void finish_deferred_frees();

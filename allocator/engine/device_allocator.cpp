@@ -90,7 +90,7 @@ void DeviceAllocator::shut_down() {
   }
   const DriverScope scope(gpu_.context());
   collector_.refuse_in_capture(nullptr, "destroying an allocator");
-  streams_.wait_for_device(room_.on_device() > 0);
+  streams_.wait_for_device(room_.on_device() > 0, WaitFor::kAllMemory);
   size_t owed = 0;
   for (const Pool& pool : pools_) {
     for (const Heap& heap : pool.heaps()) owed += pool.has_custom_allocator() ? heap.regions().size() : 0;
@@ -141,14 +141,27 @@ void DeviceAllocator::poll_pending() noexcept {
 // Returns whether there were any. One thread runs them at a time, so that a custom allocator's last call
 // really is its last.
 bool DeviceAllocator::run_deferred_releases() noexcept {
-  if (!segments_.has_deferred() || releasing_) return false;
-  releasing_ = true;
+  if (!segments_.has_deferred() || releasing_.load() != std::thread::id{}) return false;
+  releasing_ = std::this_thread::get_id();
   while (segments_.has_deferred()) {
-    const DeferredRelease release = segments_.take_deferred();
-    const Unlocked unlocked(mutex_);
-    release.run();
+    const DeferredRelease release = segments_.next_deferred();
+    {
+      const Unlocked unlocked(mutex_);
+      release.run();
+    }
+    segments_.pop_deferred();
   }
-  releasing_ = false;
+  releasing_ = std::thread::id{};
+  releasing_.notify_all();
+  return true;
+}
+
+// The same for a request that needs their memory, even if another thread is running them.
+bool DeviceAllocator::await_deferred_releases() noexcept {
+  const std::thread::id other = releasing_;
+  if (other == std::thread::id{} || other == std::this_thread::get_id()) return run_deferred_releases();
+  const Unlocked unlocked(mutex_);
+  releasing_.wait(other);
   return true;
 }
 

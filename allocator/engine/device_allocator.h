@@ -1,5 +1,7 @@
 #pragma once
 
+#include <thread>
+
 #include "allocator/base/lock.h"
 #include "allocator/engine/restoration.h"
 #include "allocator/engine/reuse.h"
@@ -135,9 +137,14 @@ class DeviceAllocator {
     }
   };
 
-  static Naming naming_for(uint64_t flags) {
+  // PyTorch's allocator knows every stream by its handle, so a program that is correct there has ordered a
+  // new stream after the old one whose handle it got. We still tell the two apart, until a stream for each
+  // request would fill the card with the old ones' caches.
+  Naming naming_for(uint64_t flags) const {
     const bool from_torch = flags & REPAGE_FW_FROM_TORCH;
-    return {from_torch && !(flags & REPAGE_TRANSIENT_STREAM), from_torch};
+    return {from_torch &&
+                (!(flags & REPAGE_TRANSIENT_STREAM) || handles_suffice_.load(std::memory_order_relaxed)),
+            from_torch};
   }
 
   Block* serve(const Order& order) REPAGE_REQUIRES(mutex_);
@@ -148,7 +155,7 @@ class DeviceAllocator {
   bool ask_for_segment(const Miss& miss, size_t size) REPAGE_REQUIRES(mutex_);
   void publish(Block* taken, size_t requested, uint64_t tag) noexcept REPAGE_REQUIRES(mutex_);
   [[noreturn]] void fail_short(size_t size, bool may_spill) REPAGE_REQUIRES(mutex_);
-  Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {})
+  Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {}, bool by_handle = false)
       REPAGE_REQUIRES(mutex_);
   Block** live_link(Address address) REPAGE_REQUIRES(mutex_);
   void shrink(Buffer& buffer, size_t size, void* stream) REPAGE_REQUIRES(mutex_);
@@ -158,6 +165,7 @@ class DeviceAllocator {
   View view() const REPAGE_REQUIRES(mutex_);
   void poll_pending() noexcept REPAGE_REQUIRES(mutex_);
   bool run_deferred_releases() noexcept REPAGE_REQUIRES(mutex_);
+  bool await_deferred_releases() noexcept REPAGE_REQUIRES(mutex_);
   // The call has taken effect, so a status could not say what happened.
   [[gnu::cold, gnu::noinline]] void validate_or_abort() noexcept REPAGE_REQUIRES(mutex_);
   void end_call() noexcept REPAGE_THREAD_SAFETY(no_thread_safety_analysis);
@@ -184,7 +192,8 @@ class DeviceAllocator {
   Hook<int(void*, repage_pool*, size_t)> on_shortage_ REPAGE_GUARDED_BY(mutex_);
   bool serves_torch_ REPAGE_GUARDED_BY(mutex_) = false;
   bool spill_announced_ REPAGE_GUARDED_BY(mutex_) = false;
-  bool releasing_ REPAGE_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> handles_suffice_{false};
+  std::atomic<std::thread::id> releasing_{};  // the thread that is running deferred releases, if any
 
   Exports exports_ REPAGE_GUARDED_BY(mutex_);  // last, since its thread uses the rest
 };

@@ -23,14 +23,15 @@ size_t IdleMemory::bytes() const {
   return bytes;
 }
 
-size_t IdleMemory::bytes_after_waiting() const {
+size_t IdleMemory::bytes_after_waiting(bool only_destroyed_pools) const {
   const auto is_freed = [](const Block* block) {
     return block->state() == State::kFree || block->state() == State::kPending;
   };
   size_t bytes = 0;
   pools_.for_each_block([&](const Heap& heap, const Block* first) {
     const Pool& pool = pool_of(heap);
-    if ((pool.is_open() && !pool.gives_memory_away()) || !is_freed(first) || is_freed(first->before()))
+    if ((pool.is_open() && (only_destroyed_pools || !pool.gives_memory_away())) || !is_freed(first) ||
+        is_freed(first->before()))
       return;
     const Block* last = first;
     while (is_freed(last->after())) last = last->after();

@@ -28,7 +28,7 @@ class IdleMemory {
   // Device memory that release() could give back once every stream had finished.
   size_t bytes() const;
   // The same, if pending blocks and destroyed pools were free too, and all streams' free blocks were joined.
-  size_t bytes_after_waiting() const;
+  size_t bytes_after_waiting(bool only_destroyed_pools = false) const;
 
   // Joins the unused free blocks of different streams, since a handle may be idle only across them. They go
   // to `timeline`.

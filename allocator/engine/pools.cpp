@@ -2,7 +2,6 @@
 
 #include "allocator/base/error.h"
 #include "allocator/engine/device_allocator.h"
-#include "allocator/engine/wait_choice.h"
 
 namespace repage {
 
@@ -36,8 +35,10 @@ void DeviceAllocator::destroy_pool(repage_pool* handle) {
 
 void DeviceAllocator::set_pool_flag(repage_pool* handle, repage_fw_pool_flag flag, bool on) {
   const Call call(*this, mutex_);
+  const bool was_routing = pools_.capture_hints().routed;
   pools_.set_flag(pools_.pool(handle), flag, on);
-  if (flag == REPAGE_FW_POOL_ROUTED && !pools_.capture_hints().routed) streams_.captures_have_ended();
+  if (was_routing == pools_.capture_hints().routed) return;
+  was_routing ? streams_.captures_have_ended() : streams_.captures_may_begin();
 }
 
 void DeviceAllocator::sleep(repage_pool* handle, bool keep_contents) {
@@ -106,7 +107,7 @@ void DeviceAllocator::trim(size_t keep) {
 
 void DeviceAllocator::drop_destroyed_pools() {
   const Call call(*this, mutex_);
-  if (!has_destroyed_pool_to_empty(pools_)) return;
+  if (!idle_.bytes_after_waiting(/*only_destroyed_pools=*/true)) return;
   const DriverScope scope(gpu_.context());
   collector_.refuse_in_capture(nullptr, "trimming");
   collector_.wait_for_device(nullptr);

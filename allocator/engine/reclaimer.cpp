@@ -39,7 +39,7 @@ void Reclaimer::trim(size_t keep, bool like_cuda_free) {
     if (timeline.has_deferred_frees() && timeline.has_fence()) streams_.wait(timeline);
   }
   collector_.collect_pending();
-  if (idle_.bytes_after_waiting() || has_destroyed_pool_to_empty(pools_)) {
+  if (idle_.bytes_after_waiting()) {
     while (Timeline* timeline = stream_worth_waiting_for(streams_, pools_, retired_, nullptr, 0, memory_))
       collector_.wait_for_stream(*timeline, nullptr);
     if (like_cuda_free || device_wait_would_help(streams_, pools_, retired_))
@@ -54,7 +54,7 @@ void Reclaimer::trim(size_t keep, bool like_cuda_free) {
   if (!keep) policy_.forget_peak();
 }
 
-bool Reclaimer::without_waiting(const Miss& miss, Search& search) {
+bool Reclaimer::without_waiting(Miss& miss, Search& search) {
   if ((search.block = take_own(miss)) || (search.block = take_unused(miss, streams_.unowned()))) return true;
   search.out_of_addresses = nullptr;
   try {
@@ -68,13 +68,11 @@ bool Reclaimer::without_waiting(const Miss& miss, Search& search) {
   }
 }
 
-bool Reclaimer::by_borrowing(const Miss& miss, Search& search) {
-  return (search.block = borrow(miss, pools_));
-}
+bool Reclaimer::by_borrowing(Miss& miss, Search& search) { return (search.block = borrow(miss, pools_)); }
 
-bool Reclaimer::by_waiting(const Miss& miss, Search& search) {
+bool Reclaimer::by_waiting(Miss& miss, Search& search) {
   const bool will_spill = can_spill(miss);
-  if (miss.capturing || (!will_spill && miss.size > room_.on_device() + room_.unused())) return false;
+  if (!will_spill && miss.size > room_.on_device() + room_.unused()) return false;
   while (wait_for_more(miss, search)) {
     if (!std::exchange(search.waited, true)) usage_.count_retry();
     search.segment_refused = false;
@@ -83,7 +81,7 @@ bool Reclaimer::by_waiting(const Miss& miss, Search& search) {
   return false;
 }
 
-bool Reclaimer::by_freeing_segments(const Miss& miss, Search& search) {
+bool Reclaimer::by_freeing_segments(Miss& miss, Search& search) {
   const bool freed =
       !miss.capturing && miss.pool().paged() && idle_.release(kUnlimited, IdleMemory::Kind::kSegments);
   // A custom allocator gets its segments back only once the lock is released, and the request then starts
@@ -91,7 +89,7 @@ bool Reclaimer::by_freeing_segments(const Miss& miss, Search& search) {
   return (freed && without_waiting(miss, search)) || segments_.has_deferred();
 }
 
-bool Reclaimer::as_a_last_resort(const Miss& miss, Search& search) {
+bool Reclaimer::as_a_last_resort(Miss& miss, Search& search) {
   if (search.out_of_addresses) std::rethrow_exception(search.out_of_addresses);
   const auto& host_pages = gpu_.host_pages_known();
   if (!miss.may_spill || !policy_.settings().spill || !host_pages || !host_pages->kind)
@@ -110,7 +108,10 @@ bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
   size_t size = policy_.segment_size(miss.span());
   if (!make_room(size, remapper_.may_unmap(miss), effort)) {
     const size_t least = round_up(miss.span(), gpu_.page_size());
-    if (least == size || !make_room(least, remapper_.may_unmap(miss), effort)) return false;
+    const bool fits = least != size && make_room(least, remapper_.may_unmap(miss), effort);
+    // A program's own allocator may give host or managed memory, so only the limit keeps it from being asked.
+    const bool may_be_elsewhere = miss.pool().has_custom_allocator() && !miss.pool().source().replaceable;
+    if (!fits && !(may_be_elsewhere && room_.held() + least <= policy_.limit())) return false;
     size = least;
   }
   if (miss.pool().has_custom_allocator()) {
@@ -125,17 +126,19 @@ bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
   return (search.block = take_own(miss));
 }
 
-bool Reclaimer::wait_for_more(const Miss& miss, Search& search) {
+bool Reclaimer::wait_for_more(Miss& miss, Search& search) {
   const size_t lacking = excess(miss.size, room_.on_device());
-  if (Timeline* timeline =
-          stream_worth_waiting_for(streams_, pools_, retired_, miss.cache, lacking, memory_)) {
+  Timeline* timeline =
+      miss.capturing ? nullptr
+                     : stream_worth_waiting_for(streams_, pools_, retired_, miss.cache, lacking, memory_);
+  if (timeline) {
     collector_.wait_for_stream(*timeline, &miss.timeline());
     return true;
   }
-  if (search.waited_for_device || !device_wait_would_help(streams_, pools_, retired_) ||
-      collector_.capture_under_way(nullptr))
-    return false;
-  collector_.wait_for_device(&miss.timeline());
+  if (search.waited_for_device || !device_wait_would_help(streams_, pools_, retired_)) return false;
+  // Every stream is asked, so that each that is being captured is known.
+  miss.capturing |= collector_.capture_under_way(nullptr);
+  miss.capturing ? collector_.wait_for_device_in_capture() : collector_.wait_for_device(&miss.timeline());
   return search.waited_for_device = true;
 }
 

@@ -55,15 +55,15 @@ class Reclaimer {
 
  private:
   // Each way returns whether the search is over.
-  bool without_waiting(const Miss& miss, Search& search);
-  bool by_borrowing(const Miss& miss, Search& search);
-  bool by_waiting(const Miss& miss, Search& search);
-  bool by_freeing_segments(const Miss& miss, Search& search);
-  bool as_a_last_resort(const Miss& miss, Search& search);
+  bool without_waiting(Miss& miss, Search& search);
+  bool by_borrowing(Miss& miss, Search& search);
+  bool by_waiting(Miss& miss, Search& search);
+  bool by_freeing_segments(Miss& miss, Search& search);
+  bool as_a_last_resort(Miss& miss, Search& search);
 
   bool grow(const Miss& miss, Effort effort, Search& search);
   bool add_segment(const Miss& miss, Effort effort, Search& search);
-  bool wait_for_more(const Miss& miss, Search& search);
+  bool wait_for_more(Miss& miss, Search& search);
   bool can_spill(const Miss& miss);
   void clear_the_way(const Miss& miss);
 

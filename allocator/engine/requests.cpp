@@ -80,7 +80,15 @@ void DeviceAllocator::record_stream(Address address, void* stream, std::optional
                                     uint64_t flags) {
   const Call call(*this, mutex_);
   Block* block = *live_link(address);
-  Timeline& user = timeline_for(stream, flags, device);
+  // PyTorch records a stream without a driver call, so another thread may be about to capture it, and asking
+  // for its id would ruin that. The stream lasts until the free, so its handle will do.
+  const bool by_handle = flags & REPAGE_FW_FROM_TORCH && streams_.separate();
+  Timeline& user = timeline_for(stream, flags, device, by_handle);
+  if (user.is_transient() && user.has_deferred_frees() && !by_handle) {
+    // The frees could not name the stream, and this call can.
+    const DriverScope scope(gpu_.context());
+    if (!collector_.capture_under_way(&user)) streams_.catch_up_on(user);
+  }
   if (&user != &timeline_of(block) && streams_.record_use(block, user, flags & REPAGE_FW_FROM_TORCH))
     heap_of(block).mark_used_by(block, user);
 }
@@ -115,6 +123,8 @@ Block* DeviceAllocator::serve(const Order& order) {
       pools_.live_blocks().reserve();
       if (Block* block = take_own(miss)) return block;
       if (!missed) usage_.count_miss();
+      if (miss.timeline().is_transient())
+        handles_suffice_ = streams_.separate() && policy_.is_too_much_orphaned(pools_.orphaned_bytes());
       if (const auto hook = on_miss_; hook.function && !missed) {
         const Unlocked unlocked(mutex_);
         hook.function(hook.user);
@@ -135,7 +145,7 @@ Block* DeviceAllocator::serve(const Order& order) {
       }
     }
     search = {};
-    if (run_deferred_releases()) continue;
+    if (await_deferred_releases()) continue;
     if (on_shortage_.function && ask_to_evict(nullptr, shortfall_of(miss.size), empty_claims)) continue;
     fail_short(miss.size, miss.may_spill);
   }
@@ -240,11 +250,13 @@ void DeviceAllocator::fail_short(size_t size, bool may_spill) {
 }
 
 // The timeline of a stream that the current call names. Call it outside any DriverScope.
-Timeline& DeviceAllocator::timeline_for(void* stream, uint64_t flags, std::optional<int> device) {
+Timeline& DeviceAllocator::timeline_for(void* stream, uint64_t flags, std::optional<int> device,
+                                        bool by_handle) {
   if (flags & REPAGE_FW_FROM_TORCH && !std::exchange(serves_torch_, true)) apply(policy_.settings());
   const int ordinal = device.value_or(gpu_.ordinal());
-  Timeline& timeline =
-      streams_.timeline_for(stream, ordinal, naming_for(flags), flags & REPAGE_TRANSIENT_STREAM);
+  Naming naming = naming_for(flags);
+  naming.by_handle |= by_handle;
+  Timeline& timeline = streams_.timeline_for(stream, ordinal, naming, flags & REPAGE_TRANSIENT_STREAM);
   if (ordinal == gpu_.ordinal()) pools_.recent().select(timeline);
   return timeline;
 }

@@ -7,7 +7,7 @@
 namespace repage {
 
 void Residency::sleep(Pool& pool, bool keep_contents) {
-  collector_.wait_for_device(nullptr);
+  collector_.wait_for_device(nullptr, WaitFor::kAllMemory);
   for (Heap& heap : pool.heaps()) {
     if (!pool.keeps_pages()) idle_.release(heap);
   }

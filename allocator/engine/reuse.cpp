@@ -66,7 +66,9 @@ Block* take_spilled(const Miss& miss) {
 }
 
 Block* borrow(const Miss& miss, PoolSet& pools) {
-  if (&miss.pool() != &pools.default_pool() || miss.at) return nullptr;
+  // A shared pool of cudaMalloc segments stands in for the default pool while a program wants plain memory.
+  const bool stands_in = miss.pool().kind() == REPAGE_POOL_SHARED && miss.pool().source().replaceable;
+  if ((&miss.pool() != &pools.default_pool() && !stands_in) || miss.at) return nullptr;
   for (Pool& pool : pools) {
     if (!pool.lends_when_short() || !pool.is_open() || pool.asleep()) continue;
     Cache& cache = pool.heap_for(miss.size).cache_for(miss.timeline());

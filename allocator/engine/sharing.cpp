@@ -37,7 +37,7 @@ void DeviceAllocator::close_import(Address base) {
   imports_.check_open(base);
   const DriverScope scope(gpu_.context());
   const bool capturing = collector_.capture_under_way(nullptr);
-  if (!capturing) collector_.wait_for_device(nullptr);
+  if (!capturing) collector_.wait_for_device(nullptr, WaitFor::kAllMemory);
   imports_.close(base);
   if (!capturing) imports_.unmap_closed();
 }

@@ -60,13 +60,4 @@ bool device_wait_would_help(const StreamTracker& streams, PoolSet& pools, const 
   return found;
 }
 
-bool has_destroyed_pool_to_empty(const PoolSet& pools) {
-  const auto has_free_block = [](const Heap& heap) {
-    return !std::ranges::all_of(heap.caches(), &Cache::empty);
-  };
-  return std::ranges::any_of(pools, [&](const Pool& pool) {
-    return awaits_draining(pool) && std::ranges::any_of(pool.heaps(), has_free_block);
-  });
-}
-
 }  // namespace repage

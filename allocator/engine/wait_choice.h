@@ -17,7 +17,4 @@ Timeline* stream_worth_waiting_for(StreamTracker& streams, PoolSet& pools, const
 // separate streams, and of streams that cannot be fenced.
 bool device_wait_would_help(const StreamTracker& streams, PoolSet& pools, const RetiredRanges& retired);
 
-// Live blocks may keep a destroyed pool in being for long, and there is no use in waiting for those.
-bool has_destroyed_pool_to_empty(const PoolSet& pools);
-
 }  // namespace repage

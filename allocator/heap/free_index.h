@@ -16,13 +16,22 @@ class FreeIndex {
 
   bool empty() const { return levels_ == 0; }
 
-  void insert(Block* block) noexcept { link(block, bin_of(block->size_)); }
-  void remove(Block* block) noexcept { unlink(block, bin_of(block->size_)); }
+  size_t bytes() const { return bytes_; }
+
+  void insert(Block* block) noexcept {
+    bytes_ += block->size_;
+    link(block, bin_of(block->size_));
+  }
+  void remove(Block* block) noexcept {
+    bytes_ -= block->size_;
+    unlink(block, bin_of(block->size_));
+  }
 
   // Changes the size of a listed block.
   void resize(Block* block, size_t size) noexcept {
     const unsigned from = bin_of(block->size_);
     const unsigned to = bin_of(size);
+    bytes_ += size - block->size_;
     block->size_ = size;
     if (from == to) return;
     unlink(block, from);
@@ -124,6 +133,7 @@ class FreeIndex {
   }
 
   uint64_t levels_ = 0;
+  size_t bytes_ = 0;
   std::array<uint32_t, kLevels + 1> bins_{};  // the last stays 0, for a search that starts past the end
   std::array<Block*, kBins> heads_{};
 };

@@ -63,6 +63,16 @@ size_t PoolSet::awake_bytes() const {
   return awake;
 }
 
+size_t PoolSet::orphaned_bytes() const {
+  size_t bytes = 0;
+  for (const Pool& pool : pools_) {
+    for (const Heap& heap : pool.heaps_) {
+      for (const Cache& cache : heap.caches()) bytes += cache.timeline().is_orphaned() ? cache.bytes() : 0;
+    }
+  }
+  return bytes;
+}
+
 CaptureHints PoolSet::capture_hints() const {
   CaptureHints hints;
   for (const Pool& pool : pools_) {

@@ -66,6 +66,8 @@ class PoolSet {
 
   // Live bytes outside sleeping pools.
   size_t awake_bytes() const;
+  // Free bytes that stay with streams which were destroyed without notice.
+  size_t orphaned_bytes() const;
   bool any_serves_a_graph() const { return std::ranges::any_of(pools_, &Pool::serves_a_graph); }
   CaptureHints capture_hints() const;
 

@@ -31,6 +31,8 @@ class Policy {
   // Whether a move may retire more addresses, when `retired` bytes of them wait for a device wait.
   bool may_retire_more(size_t retired) const { return retired < tuning_.most_retired_cards * capacity_; }
 
+  bool is_too_much_orphaned(size_t bytes) const { return bytes > capacity_ / tuning_.card_over_orphaned; }
+
   // ---- Where a large block goes ----
 
   Prediction on_request(size_t size) noexcept {

@@ -44,6 +44,9 @@ struct Tuning {
   // With separate streams, retired addresses stay mapped until the next device wait. Beyond this many times
   // the card, Repage grows instead of moving, so that page tables and address space stay bounded.
   size_t most_retired_cards = 8;
+  // Streams that were destroyed without notice may hold this fraction of the card; see
+  // DeviceAllocator::naming_for().
+  size_t card_over_orphaned = 16;
   // What spill leaves free for CUDA's own allocations, which cannot spill: this fraction of the card, up to a
   // cap.
   size_t headrooms_per_card = 80;

@@ -21,6 +21,7 @@ void unless_destroyed(const Timeline& timeline, const Timeline* caller, Work&& w
 }  // namespace
 
 bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints) {
+  forget_destroyed_contexts();  // every collection and wait starts here
   // Without a hint of a capture elsewhere, a request asks only about its own stream.
   const bool ask_all = !caller || hints.routed || hints.graph_pools;
   bool found = false;
@@ -34,7 +35,14 @@ bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints) {
   return found;
 }
 
-void StreamTracker::captures_have_ended() {
+void StreamTracker::captures_may_begin() noexcept {
+  for (Timeline& timeline : timelines_) {
+    timeline.before_route_ = timeline.stamped_;
+    timeline.split_epoch();
+  }
+}
+
+void StreamTracker::captures_have_ended() noexcept {
   for (Timeline& timeline : timelines_) timeline.capturing_ = false;
 }
 
@@ -65,21 +73,34 @@ void StreamTracker::wait(Timeline& timeline) {
   while (timeline.has_fence()) pass_first_fence(timeline);
 }
 
-void StreamTracker::wait_for_device(bool has_room) {
+void StreamTracker::wait_for_device(bool has_room, WaitFor purpose) {
+  const bool in_capture = purpose == WaitFor::kFreedBeforeCapture;
   ++device_waits_;
   device_wait_.run(has_room);
   std::pmr::vector<CUcontext> done(1, own_.get(), timelines_.get_allocator());
-  for (const Timeline& timeline : timelines_) {
-    if (std::ranges::count(done, timeline.context_) || (timeline.settled() && !timeline.users_)) continue;
+  for (Timeline& timeline : timelines_) {
+    const bool elsewhere = timeline.device_ != own_.ordinal();
+    // Another GPU may be waiting for this one, so no more is waited for there than has to be.
+    const bool only_frees = elsewhere && purpose != WaitFor::kAllMemory;
+    if (only_frees && timeline.has_deferred_frees() &&
+        timeline.has_fence_for(timeline.deferred_.back().epoch)) {
+      driver().event_wait(timeline.fences_.back().event);
+      continue;
+    }
+    const bool matters = only_frees ? timeline.has_deferred_frees() : !timeline.settled() || timeline.users_;
+    if (!matters || std::ranges::count(done, timeline.context_)) continue;
     done.push_back(timeline.context_);
-    const DriverScope elsewhere(timeline.context_);
-    device_wait_.run(has_room || timeline.device_ != own_.ordinal());
+    const DriverScope scope(timeline.context_);
+    device_wait_.run(has_room || elsewhere);
   }
   for (Timeline& timeline : timelines_) {
+    const bool may_be_captured = in_capture && (timeline.capturing_ || timeline.is_transient());
     while (timeline.has_fence()) pass_first_fence(timeline);
-    timeline.passed_ = timeline.reached_ = std::max(timeline.reached_, timeline.stamped_);
-    if (timeline.needs_fence()) ++timeline.clock_;
-    timeline.capturing_ = false;
+    timeline.reached_ =
+        std::max(timeline.reached_, may_be_captured ? timeline.before_route_ : timeline.stamped_);
+    timeline.passed_ = timeline.reached_;
+    timeline.split_epoch();
+    if (!in_capture) timeline.capturing_ = false;
   }
 }
 
@@ -123,8 +144,8 @@ void StreamTracker::fence(Timeline& timeline) {
 
 void StreamTracker::catch_up(Timeline& timeline, const Timeline* caller) {
   // With separate streams, only recorded uses have anything to gain from a fence.
-  const bool worth_a_fence =
-      !separate_ || (timeline.has_deferred_frees() && timeline.deferred_.back().epoch == timeline.clock_);
+  const bool worth_a_fence = !separate_ || (timeline.has_deferred_frees() &&
+                                            !timeline.has_fence_for(timeline.deferred_.back().epoch));
   if (worth_a_fence && may_name(timeline, caller))
     unless_destroyed(timeline, caller, [&] { fence(timeline); });
   poll(timeline);

@@ -15,6 +15,7 @@ StreamTracker::StreamTracker(const Context& own, std::pmr::memory_resource* memo
       erased_transients_(memory),
       uses_(memory),
       primaries_(memory),
+      foreign_contexts_(memory),
       spare_events_(memory) {
   Timeline& unowned = timelines_.emplace_back(memory);
   unowned.status_ = Timeline::Status::kClosed;
@@ -25,6 +26,7 @@ StreamTracker::StreamTracker(const Context& own, std::pmr::memory_resource* memo
 }
 
 StreamTracker::~StreamTracker() {
+  attempt([this] { forget_destroyed_contexts(); });
   for (const Timeline& timeline : timelines_) {
     for (const Timeline::Fence& fence : timeline.fences_) driver().event_destroy.undo(fence.event);
   }
@@ -38,7 +40,10 @@ Timeline& StreamTracker::timeline_for(void* stream, int device, Naming naming, b
   if (device != own_.ordinal())
     name.context = 0;  // another device's default stream is that of its primary context
   Timeline* timeline = find(name, device);
-  if (!timeline) timeline = &open(name, device);
+  if (!timeline) {
+    timeline = &open(name, device);
+    timeline->met_in_capture_ = !name.is_default() && !name.id && !naming.by_handle;
+  }
   if (transient) timeline->status_ = Timeline::Status::kTransient;
   if (!timeline->context_known_) {
     const DriverScope scope(timeline->named_in_ ? timeline->named_in_ : timeline->context_);
@@ -96,10 +101,10 @@ Timeline* StreamTracker::find(const StreamName& name, int device) {
   const auto found = by_stream_.find(key_of(name, device));
   if (found == by_stream_.end()) return nullptr;
   Timeline& timeline = *found->second;
-  if (!timeline.name_.matches(name)) {
-    // Its stream was destroyed, and the driver has given the handle to a new one.
-    timeline.status_ = Timeline::Status::kTransient;
-    unlist(timeline);
+  // Its stream was destroyed and the driver has given the handle to a new one; or, for all we can tell, it
+  // may have been.
+  if (!timeline.name_.matches(name) || (name.id && timeline.met_in_capture_ && timeline.is_transient())) {
+    orphan(timeline);
     return nullptr;
   }
   if (name.id) timeline.name_.id = name.id;
@@ -129,6 +134,33 @@ void StreamTracker::unlist(Timeline& timeline) {
   if (std::exchange(timeline.listed_, false)) by_stream_.erase(key_of(timeline.name_, timeline.device_));
 }
 
+void StreamTracker::orphan(Timeline& timeline) {
+  timeline.status_ = Timeline::Status::kTransient;
+  unlist(timeline);
+}
+
+// Destroying a context finishes its work, and takes its streams and events with it.
+void StreamTracker::forget_destroyed_contexts() {
+  std::erase_if(foreign_contexts_, [this](const auto& known) {
+    const auto& [context, id] = known;
+    unsigned long long now = 0;
+    const CUresult result = driver().context_id.unchecked(context, &now);
+    const bool gone = result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (!gone && (result != CUDA_SUCCESS || now == id)) return false;
+    spare_events_.erase(context);
+    for (Timeline& timeline : timelines_) {
+      if (timeline.context_ != context) continue;
+      timeline.fences_.clear();
+      timeline.reached_ = std::max(timeline.reached_, timeline.stamped_);
+      if (!separate_) timeline.passed_ = timeline.reached_;
+      timeline.split_epoch();
+      timeline.context_ = own_.get();
+      if (timeline.status_ != Timeline::Status::kClosed) orphan(timeline);
+    }
+    return true;
+  });
+}
+
 CUcontext StreamTracker::primary_context(int device) {
   return primaries_.try_emplace(device, device, nullptr).first->second.get();
 }
@@ -138,6 +170,13 @@ void StreamTracker::learn_context(Timeline& timeline) {
   if (timeline.context_known_) return;
   const auto scope = scope_for_naming(timeline);
   CUcontext context = ordinary_context_of(timeline.name_.handle);
+  const auto is_this = [context](const auto& primary) { return primary.second.get() == context; };
+  if (context && context != own_.get() && std::ranges::none_of(primaries_, is_this)) {
+    forget_destroyed_contexts();  // this one may have the handle of such a one
+    unsigned long long id = 0;
+    driver().context_id(context, &id);
+    foreign_contexts_.emplace(context, id);
+  }
   timeline.context_ = context ? context : primary_context(timeline.device_);
   timeline.context_known_ = true;
 }

@@ -15,6 +15,15 @@ struct CaptureHints {
   bool graph_pools = false;  // a graph pool is open
 };
 
+// What a wait for the device is to make safe.
+enum class WaitFor : uint8_t {
+  kFreedMemory,
+  // The same during a capture. What may have been freed in it does not pass, since captured work has not run.
+  kFreedBeforeCapture,
+  // Live memory too, which streams of other devices may be using if they were recorded.
+  kAllMemory
+};
+
 // The timelines of all the streams that an allocator has met, their events, and the frees that wait for them.
 //
 // Invariant: nothing else names a stream to the driver, and it never names one that may have been destroyed.
@@ -51,21 +60,24 @@ class StreamTracker {
 
   // While this is true, nothing may be polled, waited for or unmapped.
   bool capture_under_way(Timeline* caller, CaptureHints hints);
-  // A transient stream cannot be asked whether its capture has ended, so say so when the last route does.
-  void captures_have_ended();
+  // Call these when the first route begins and the last one ends. A transient stream cannot be asked about
+  // its capture.
+  void captures_may_begin() noexcept;
+  void captures_have_ended() noexcept;
 
   // Fences the streams on which something depends, and sees which fences have completed. Never waits.
   void catch_up(const Timeline* caller);
   // The same, for the streams that freed blocks wait for because of record_stream.
   void catch_up_on_deferred_frees();
+  // The same for one stream, which the current call names.
+  void catch_up_on(Timeline& caller) { catch_up(caller, &caller); }
   // Sees which fences have completed, of all streams or only of forgotten ones.
   void poll_all();
   void poll_closed();
   // Waits for the stream's last fence.
   void wait(Timeline& timeline);
-  // Waits for everything in our context, and in any other that a timeline depends on. `has_room` says whether
-  // the card has a page to spare (see DeviceWait).
-  void wait_for_device(bool has_room);
+  // Waits for all work on our device. `has_room` says whether the card has a page to spare (see DeviceWait).
+  void wait_for_device(bool has_room, WaitFor purpose);
 
   // ---- record_stream (recorded_uses.cpp) ----
 
@@ -127,6 +139,8 @@ class StreamTracker {
   Timeline* find(const StreamName& name, int device);
   Timeline& open(const StreamName& name, int device);
   void unlist(Timeline& timeline);
+  void orphan(Timeline& timeline);
+  void forget_destroyed_contexts();
   CUcontext primary_context(int device);
   void learn_context(Timeline& timeline);
   std::optional<DriverScope> scope_for_naming(const Timeline& timeline) const;
@@ -147,6 +161,7 @@ class StreamTracker {
   std::pmr::unordered_map<CUstream, uint64_t> erased_transients_;
   std::pmr::unordered_map<BlockKey, Uses> uses_;
   std::pmr::map<int, Context> primaries_;
+  std::pmr::map<CUcontext, unsigned long long> foreign_contexts_;  // the program's own, with their ids
   std::pmr::map<CUcontext, std::pmr::list<Timeline::Fence>> spare_events_;
   DeviceWait device_wait_;
   uint64_t stream_waits_ = 0;

@@ -47,7 +47,12 @@ class Timeline {
 
   const StreamName& name() const { return name_; }
   // False once the stream has been forgotten, or its handle has turned out to mean another stream.
-  bool answers_to(const StreamName& name) const { return listed_ && name_.matches(name); }
+  bool answers_to(const StreamName& name) const {
+    return listed_ && name_.matches(name) &&
+           !(name.id && !name_.id);  // the slow path takes note of a first id
+  }
+  // Whether its stream was destroyed without notice. Only a device wait frees its memory for others.
+  bool is_orphaned() const { return !listed_ && status_ == Status::kTransient; }
   bool is_transient() const { return status_ == Status::kTransient; }
   // As of when the driver was last asked.
   bool was_capturing() const { return capturing_; }
@@ -74,18 +79,27 @@ class Timeline {
     CUevent event;
   };
 
-  bool needs_fence() const { return stamped_ == clock_ && status_ != Status::kClosed; }
+  bool needs_fence() const {
+    return stamped_ > reached_ && !has_fence_for(stamped_) && status_ != Status::kClosed;
+  }
+  // Starts a new epoch without an event. The next fence stands for the old one too.
+  void split_epoch() {
+    if (stamped_ == clock_ && status_ != Status::kClosed) ++clock_;
+  }
 
   Epoch clock_ = 1;
   Epoch stamped_ = 0;
   size_t users_ = 0;
   Epoch reached_ = 0;  // the stream itself has finished this epoch
   Epoch passed_ = 0;   // and so has every other stream that could be reading what was freed in it
+  Epoch before_route_ =
+      0;  // the last epoch before a framework began to route requests, as it does for a capture
   StreamName name_;
   Status status_ = Status::kOpen;
   bool listed_ = false;
   bool capturing_ = false;
   bool context_known_ = false;
+  bool met_in_capture_ = false;  // so that its id could not be asked for
   int device_ = 0;
   CUcontext context_ = nullptr;   // of its events
   CUcontext named_in_ = nullptr;  // for another context's default stream: that context

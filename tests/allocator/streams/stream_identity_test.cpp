@@ -73,6 +73,43 @@ TEST_F(StreamIdentity, EachContextHasItsOwnNullStream) {
   get(200 * kMiB, nullptr);
 }
 
+TEST_F(StreamIdentity, AStreamFirstMetInACaptureIsNotTakenForALaterOne) {
+  CUstream old = new_stream();
+  void* block = nullptr;
+  ok(cuGraphLaunch(capture(old, [&] { block = get(8 * kMiB, old, nullptr, REPAGE_TRANSIENT_STREAM); }), old));
+  put(block);
+  ok(cuStreamDestroy(old));
+  ASSERT_EQ(new_stream(), old);
+  EXPECT_NE(get(8 * kMiB, old, nullptr, REPAGE_TRANSIENT_STREAM), block);
+}
+
+TEST_F(StreamIdentity, RecordingATransientStreamAgainLetsEarlierFreesFinish) {
+  put(get(kKiB, second, nullptr, REPAGE_TRANSIENT_STREAM));
+  for (int i = 0; i < 40; ++i) {
+    void* block = get(16 * kMiB);
+    ok(repage_record_stream(allocator, block, second));
+    put(block);
+    sim_finish_all();
+  }
+  EXPECT_LE(stats().peak_held_bytes, 64 * kMiB);
+}
+
+TEST_F(StreamIdentity, AContextMayBeDestroyedWhileItsMemoryIsCached) {
+  for (const char* settings : {"streams:shared", "streams:separate"}) {
+    start(manual_card_of(256 * kMiB), settings);
+    CUcontext other = nullptr;
+    ok(cuCtxCreate(&other, nullptr, 0, 0));
+    put(get(100 * kMiB, new_stream()));
+    put(get(100 * kMiB, nullptr));
+    ok(cuCtxDestroy(other));
+    put(get(250 * kMiB));
+    ok(repage_trim(allocator, 0));
+    EXPECT_EQ(stats().held_bytes, 0U);
+    EXPECT_EQ(sim_read_counters().rejected_calls, 1U);  // the question whether the context is still there
+    sim_reset_counters();
+  }
+}
+
 TEST_F(StreamIdentity, AGreenContextMayGoWhileItsMemoryIsCached) {
   for (const uint64_t version : {13000, 12080}) {
     sim_config card = manual_card_of(256 * kMiB);

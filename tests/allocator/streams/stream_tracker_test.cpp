@@ -56,7 +56,7 @@ TEST_F(Tracker, WithSeparateStreamsOnlyADeviceWaitLetsItPass) {
   tracker->close(timeline);
   tracker->wait(timeline);
   EXPECT_FALSE(timeline.has_passed(epoch));
-  tracker->wait_for_device(true);
+  tracker->wait_for_device(true, WaitFor::kFreedMemory);
   EXPECT_TRUE(timeline.has_passed(epoch));
   EXPECT_TRUE(StreamTracker::is_disposable(timeline));
 }

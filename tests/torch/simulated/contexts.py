@@ -2,9 +2,10 @@
 
 import ctypes
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from common import MIB, block, failure
+from common import MIB, block, failure, foreign_stream
 from pytest import approx
 
 import repage
@@ -79,3 +80,24 @@ def a_stream_whose_context_the_driver_will_not_name():
     _simulator.fail("cuStreamGetCtx", error=801, count=1 << 30)
     with torch.cuda.stream(torch.cuda.Stream()):
         assert block(64 * MIB).data_ptr()
+
+
+def a_stream_for_each_request_does_not_fill_the_card():
+    repage.install()
+    for _ in range(40):
+        with foreign_stream() as stream, torch.cuda.stream(stream):
+            block(32 * MIB)
+    assert repage.stats()["peak_held_bytes"] <= 160 * MIB and repage.stats()["device_waits"] == 0
+
+
+def a_full_card_while_another_thread_captures_by_itself():
+    repage.install()
+    with torch.cuda.stream(captured := torch.cuda.Stream()):
+        _kept = block(512)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        block(700 * MIB)
+    handle = ctypes.c_void_p(captured.cuda_stream)
+    assert driver.cuStreamBeginCapture_v2(handle, 1) == 0  # thread-local
+    with ThreadPoolExecutor() as other_thread:
+        other_thread.submit(block, 700 * MIB).result()
+    assert driver.cuStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p())) == 0

@@ -3,7 +3,7 @@
 import threading
 
 import torch
-from common import MIB, block
+from common import MIB, block, foreign_stream
 
 import repage
 from repage import _simulator
@@ -48,3 +48,34 @@ def a_free_on_one_device_while_another_waits():
     assert waiter.is_alive()
     _simulator.unpark(collective.cuda_stream)
     waiter.join()
+
+
+def dropping_a_mem_pool_whose_segment_is_in_use():
+    repage.install()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        kept = block(512)
+    _held_up_stream(kept)
+    del pool
+    torch.cuda.empty_cache()
+    assert _simulator.counters().device_syncs == 0
+
+
+def a_short_request_while_another_device_is_held_up():
+    repage.install()
+    block(8 * MIB).record_stream(torch.cuda.Stream(1))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        block(700 * MIB)
+    _held_up_stream(block(512, "cuda:1"))
+    block(700 * MIB)
+    assert repage.stats()["device_waits"] == 1
+
+
+def recording_a_stream_does_not_ask_for_its_id():
+    repage.install()
+    kept = block(512)
+    with foreign_stream() as stream:
+        block(512).record_stream(stream)
+        _simulator.reset_counters()
+        kept.record_stream(stream)
+        assert _simulator.calls("cuStreamGetId") == 0
+        del kept

@@ -1,9 +1,11 @@
 """Memory that must come from cudaMalloc, because other libraries share it by legacy IPC."""
 
 import ctypes
+import threading
+import time
 
 import torch
-from common import MIB, block, capture_copy, replays, runtime
+from common import MIB, OwnAllocator, block, capture_copy, pool_of, replays, runtime
 from runner import standard_error
 
 import repage
@@ -63,3 +65,46 @@ def with_expandable_segments_off_the_cache_is_given_up_when_short():
     repage.configure("spill:2GiB")
     _kept = block(900 * MIB)
     assert repage.stats()["spilled_bytes"] == 0
+
+
+def with_expandable_segments_off_a_pool_still_lends_when_short():
+    repage.install()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(use_on_oom=True)):
+        block(700 * MIB)
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    assert pool_of(block(600 * MIB)) == pool.id
+
+
+def a_request_waits_for_segments_that_another_thread_is_freeing():
+    repage.install()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool((own := _SlowToFree()).handle)):
+        block(600 * MIB)
+    pools = [pool]
+    del pool
+    threading.Thread(target=pools.clear).start()
+    own.freeing.wait()
+    assert block(600 * MIB).data_ptr()
+
+
+def a_pools_own_allocator_is_asked_even_on_a_full_card():
+    repage.install()
+    _kept = block(800 * MIB)
+    with torch.cuda.use_mem_pool(_pool := torch.cuda.MemPool((own := _OnHost()).handle)):
+        assert own.owns(block(400 * MIB))
+
+
+class _SlowToFree(OwnAllocator):
+    freeing = threading.Event()
+
+    def free(self, *arguments):
+        self.freeing.set()
+        time.sleep(0.2)
+        super().free(*arguments)
+
+
+class _OnHost(OwnAllocator):
+    def allocate(self, size, _device, _stream):
+        pointer = ctypes.c_void_p()
+        assert runtime.cudaHostAlloc(ctypes.byref(pointer), ctypes.c_size_t(size), 0) == 0
+        self.segments[pointer.value] = size
+        return pointer.value

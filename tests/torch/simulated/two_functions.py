@@ -47,3 +47,19 @@ def they_can_supply_a_mem_pool_of_pytorchs_allocator():
     with torch.cuda.use_mem_pool(pool):
         kept = pattern(4 * MIB, 1).cuda()
     assert holds(kept, 1) and not _simulator.backing(kept.data_ptr()).plain
+
+
+def empty_cache_makes_room_for_captures_and_other_libraries():
+    torch.cuda.memory.change_current_allocator(_allocator())
+    for _ in range(4):
+        block(600 * MIB)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            block(600 * MIB).zero_()
+        del graph
+    torch.cuda.empty_cache()
+    assert _simulator.device_bytes() <= 2 * MIB
+
+
+def tensors_are_copied_between_devices():
+    torch.cuda.memory.change_current_allocator(_allocator())
+    assert holds(pattern(4 * MIB, 1).cuda().to("cuda:1").to("cuda:0"), 1)
