@@ -35,7 +35,7 @@ endif()
 add_subdirectory(torch_plugin/adapter)
 include(cmake/Install.cmake)
 if(SKBUILD)
-  install(FILES torch_plugin/repage.pth DESTINATION . COMPONENT python)
+  install(FILES python/repage.pth DESTINATION . COMPONENT python)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)

@@ -12,6 +12,7 @@ from pathlib import Path
 USERS = ["bench", "examples", "scripts", "tests"]
 LAYERS = [
     USERS,
+    ["python"],
     ["torch_plugin"],
     ["allocator/api"],
     ["allocator/report"],
@@ -27,7 +28,7 @@ DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in fol
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 IMPORT = re.compile(r"\s*(?:from|import)\s+(repage\w*)")
-SEARCH_PATH = [Path(root) for root in (".", "include", "simulator/include", "torch_plugin", "bench")]
+SEARCH_PATH = [Path(root) for root in (".", "include", "simulator/include", "python", "bench")]
 
 
 def layer_of(path: Path) -> str | None:

@@ -28,7 +28,7 @@ venv_install() { uv pip install -q --python "$venv/bin/python" "$@"; }
 
 # use_checkout: Python imports Repage from this checkout, and CMake finds CUDA's headers in .venv.
 use_checkout() {
-  export PYTHONPATH=$PWD/torch_plugin:$PWD/bench
+  export PYTHONPATH=$PWD/python:$PWD/bench
   CMAKE_PREFIX_PATH=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   export CMAKE_PREFIX_PATH CMAKE_GENERATOR=Ninja
 }

@@ -75,7 +75,7 @@ def build(with_simulator: bool) -> None:
     }
     cmake("-S", ROOT, "-B", BUILD, *(f"-D{name}={value}" for name, value in options.items()))
     cmake("--build", BUILD, "--parallel", len(os.sched_getaffinity(0)))
-    cmake("--install", BUILD, "--component", "python", "--prefix", ROOT / "torch_plugin")
+    cmake("--install", BUILD, "--component", "python", "--prefix", ROOT / "python")
     _build.adapter()
 
 

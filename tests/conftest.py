@@ -22,7 +22,7 @@ def _environment(device, env):
 
     settings = ("REPAGE_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
     result = {name: value for name, value in os.environ.items() if name not in settings}
-    result["PYTHONPATH"] = os.pathsep.join([str(ROOT / "torch_plugin"), str(ROOT / "bench")])
+    result["PYTHONPATH"] = os.pathsep.join([str(ROOT / "python"), str(ROOT / "bench")])
     result["OMP_NUM_THREADS"] = "1"
     if device is not None:
         result.update(_simulator.environment(**{"capacity": 8 * GIB, **device}))

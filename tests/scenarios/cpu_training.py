@@ -13,7 +13,8 @@ from pathlib import Path
 import torch._dynamo
 from small_model import BATCHES, Training, has_learnt
 
-from repage import _adapter, _build, _paths, _simulator
+from repage import _build, _paths, _simulator
+from repage._torch import adapter
 
 HALF = len(BATCHES) // 2
 
@@ -48,11 +49,11 @@ class Memory:
         return pool
 
     def figures(self):
-        values = (c_uint64 * (1 + len(_adapter.STATS_FIELDS)))()
+        values = (c_uint64 * (1 + len(adapter.STATS_FIELDS)))()
         values[0] = ctypes.sizeof(values)
         self.call("get_stats", values)
         counters = _simulator.counters()
-        return dict(zip(_adapter.STATS_FIELDS, values[1:], strict=True)) | {
+        return dict(zip(adapter.STATS_FIELDS, values[1:], strict=True)) | {
             "driver_peak_device_bytes": counters.peak_device_bytes,
             "driver_peak_host_bytes": counters.peak_host_bytes,
         }

@@ -11,7 +11,7 @@ TREE = [
     "bench/repage_bench/__init__.py",
     "include/repage/repage.h",
     "simulator/include/simulator/control.h",
-    "torch_plugin/repage/__init__.py",
+    "python/repage/__init__.py",
 ]
 
 
@@ -27,7 +27,7 @@ TREE = [
         ("include/repage/a.hpp", "#include <allocator/base/units.h>", "include/repage may not use"),
         ("allocator/device/a.cpp", '#include "simulator/control.h"', "may not use simulator/"),
         ("simulator/a.cpp", "#include <repage/repage.h>", "simulator may not use include/repage"),
-        ("torch_plugin/repage/a.py", "    import repage_bench.demo", "may not use bench/repage_bench"),
+        ("python/repage/a.py", "    import repage_bench.demo", "may not use bench/repage_bench"),
         ("allocator/new/a.cpp", "", "is in no layer"),
     ],
 )

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 import repage
-from repage import _adapter, _paths
+from repage import _paths
+from repage._torch import adapter
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,7 +26,7 @@ def test_there_is_one_version():
 def test_stats_has_the_fields_of_the_header():
     header = (ROOT / "include/repage/repage.h").read_text()
     body = re.search(r"typedef struct repage_stats \{(.*?)\}", header, re.DOTALL)[1]
-    assert tuple(re.findall(r"uint64_t (\w+);", body)) == _adapter.STATS_FIELDS
+    assert tuple(re.findall(r"uint64_t (\w+);", body)) == adapter.STATS_FIELDS
 
 
 def test_only_one_file_knows_of_torchs_versions():

@@ -8,7 +8,8 @@ from common import MIB, block, failure, holds, pattern
 from pytest import raises
 
 import repage
-from repage import _adapter, _simulator
+from repage import _simulator
+from repage._torch import adapter
 
 
 def installing_is_idempotent_and_does_not_start_cuda():
@@ -16,7 +17,7 @@ def installing_is_idempotent_and_does_not_start_cuda():
     repage.install()
     assert torch.cuda.get_allocator_backend() == "repage"
     assert set(repage.stats().values()) == {0}
-    assert _adapter.stats_of_used_devices() == {}
+    assert adapter.stats_of_used_devices() == {}
     assert not torch.cuda.is_initialized() and _simulator.counters().primary_context_retains == 0
     kept = block(1000)
     repage.install()
@@ -66,7 +67,7 @@ def stats_take_any_form_of_device():
     assert repage.stats()["live_bytes"] == repage.stats("cuda")["live_bytes"] == 0
     torch.cuda.set_device(1)
     assert repage.stats()["held_bytes"] == _simulator.device_bytes(1)
-    assert list(_adapter.stats_of_used_devices()) == [1]
+    assert list(adapter.stats_of_used_devices()) == [1]
     for wrong, error in ((2, ValueError), (-1, ValueError), ("cpu", ValueError), (1.0, TypeError)):
         with raises(error):
             repage.stats(wrong)

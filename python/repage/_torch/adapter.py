@@ -1,4 +1,4 @@
-"""Loads the compiled adapter and calls its C functions (adapter/adapter.cpp)."""
+"""Loads the compiled adapter and calls its C functions (torch_plugin/adapter/adapter.cpp)."""
 
 import ctypes
 import functools
@@ -23,6 +23,8 @@ _configured: list[str] = []  # what configure() was given, oldest first
 
 
 def install() -> None:
+    import torch  # noqa: F401 (first: under `repage run`, importing torch calls this function)
+
     global _installed
     _call("install")
     _call("set_line_finder", _find_source_line)
@@ -92,11 +94,9 @@ class _InstallWhenUnpickled:
 
 
 def _install_in_child(configured: list[str]) -> _InstallWhenUnpickled:
-    import repage
-
     for settings in configured:
         configure(settings)
-    repage.install()
+    install()
     return _InstallWhenUnpickled()
 
 

@@ -45,7 +45,7 @@ def _call_hook() -> None:
     import importlib
 
     # Launchers for several nodes pass on PYTHONPATH and little else, so no variable may be needed here.
-    hook, _, package = os.environ.get("REPAGE_HOOK", "repage._job:start").partition("@")
+    hook, _, package = os.environ.get("REPAGE_HOOK", "repage._torch.job:start").partition("@")
     module, _, function = hook.partition(":")
     _import_package(os.path.dirname(_HERE))
     if package:

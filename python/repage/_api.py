@@ -1,6 +1,5 @@
 """The public functions. They import what they need when called: `repage run` loads this in every child."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -19,11 +18,9 @@ def install() -> None:
     Call it before CUDA starts; after that it raises RuntimeError. It does not start CUDA itself, and calling
     it again does nothing. The first call on a machine compiles the adapter for the installed torch.
     """
-    import torch  # noqa: F401 (first: under `repage run`, importing torch calls this function)
+    from repage._torch import adapter
 
-    from repage import _adapter
-
-    _adapter.install()
+    adapter.install()
 
 
 def configure(settings: str) -> None:
@@ -31,13 +28,13 @@ def configure(settings: str) -> None:
 
     Children that `multiprocessing` starts afterwards get the same settings.
     """
-    from repage import _adapter
+    from repage._torch import adapter
 
     if not isinstance(settings, str):
         raise TypeError(f"Settings are a string such as 'spill:16GiB', not {settings!r}.")
     if "\0" in settings:
         raise ValueError(f"Settings cannot hold a null character: {settings!r}.")
-    _adapter.configure(settings)
+    adapter.configure(settings)
 
 
 def stats(device: object = None) -> dict[str, int]:
@@ -45,22 +42,9 @@ def stats(device: object = None) -> dict[str, int]:
 
     They are all 0 for a device that has not been used. This never starts CUDA.
     """
-    import torch
+    from repage._torch import adapter, devices
 
-    from repage import _adapter
-
-    if isinstance(device, str | torch.device):
-        chosen = torch.device(device)
-        if chosen.type != "cuda":
-            raise ValueError(f"Repage manages CUDA devices, and '{device}' is not one.")
-        device = chosen.index
-    if device is None:
-        device = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    if not isinstance(device, int):
-        raise TypeError(f"A device is an index, a string or a torch.device, not {device!r}.")
-    if not 0 <= device < torch.cuda.device_count():
-        raise ValueError(f"There is no device {device}: PyTorch sees {torch.cuda.device_count()}.")
-    return _adapter.stats(device)
+    return adapter.stats(devices.index_of(device))
 
 
 def region(tag: str) -> AbstractContextManager[None]:
@@ -84,12 +68,12 @@ def sleep(tag: str, discard: bool = False) -> None:
 
     Nothing may read or write the tag's tensors, or replay its graphs, until `wake`.
     """
-    from repage import _adapter
+    from repage._torch import adapter, nccl
 
     encoded = _encoded(tag)
-    if _adapter.any_graph() and _nccl_registers_graphs():
+    if adapter.any_graph() and nccl.registers_graphs():
         warnings.warn(_NCCL_WARNING, RuntimeWarning, stacklevel=2)
-    _adapter.call("sleep", encoded, bool(discard))
+    adapter.call("sleep", encoded, bool(discard))
 
 
 def wake(tag: str) -> None:
@@ -97,19 +81,9 @@ def wake(tag: str) -> None:
 
     If it does not fit, this raises torch.OutOfMemoryError and the tag sleeps on with its contents.
     """
-    from repage import _adapter
+    from repage._torch import adapter
 
-    _adapter.call("wake", _encoded(tag))
-
-
-def _nccl_registers_graphs() -> bool:
-    import torch.distributed as dist
-
-    if os.environ.get("NCCL_GRAPH_REGISTER", "").strip() == "0":
-        return False
-    if not dist.is_available() or not dist.is_initialized():
-        return False
-    return any("nccl" in backends for backends in dist.distributed_c10d._world.pg_backend_config.values())
+    adapter.call("wake", _encoded(tag))
 
 
 def _encoded(tag: str) -> bytes:
@@ -122,10 +96,10 @@ def _encoded(tag: str) -> bytes:
 
 @contextmanager
 def _scope(tag: bytes) -> Iterator[None]:
-    from repage import _adapter
+    from repage._torch import adapter
 
-    _adapter.call("enter", tag)
+    adapter.call("enter", tag)
     try:
         yield
     finally:
-        _adapter.call("leave")
+        adapter.call("leave")

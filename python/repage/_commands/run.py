@@ -5,8 +5,9 @@ import importlib.util
 import os
 import sys
 
-from repage import _build, _job, _launch, _settings
+from repage import _build, _launch, _settings
 from repage._faults import Fault
+from repage._torch.job import start_with_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     job = _launch.command(arguments)
-    environment = _launch.environment(_job.start_with_summary if arguments.summary else None)
+    environment = _launch.environment(start_with_summary if arguments.summary else None)
     _settings.check()
     if arguments.spill is not None:
         settings = [os.environ.get("REPAGE_CONF", "").strip(", "), _spill_setting(arguments.spill)]

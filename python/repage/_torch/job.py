@@ -6,8 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 
-import repage
-from repage import _adapter
+from repage._torch import adapter
 from repage._units import format_bytes
 
 
@@ -15,7 +14,7 @@ def start() -> None:
     if sys.modules["torch"].version.cuda is None:
         return  # a helper with a CPU-only torch of its own has no allocator to replace
     try:
-        repage.install()
+        adapter.install()
     except (RuntimeError, ValueError) as error:
         # An exception could be swallowed by an `except` around the import, and the job run without Repage.
         raise SystemExit(f"repage: {error}") from None
@@ -35,7 +34,7 @@ def _call_when_the_worker_ends(function: Callable[[], None]) -> None:
 
 def _print_summary() -> None:
     rank = f"rank {os.environ['RANK']}, " if "RANK" in os.environ else ""
-    for device, stats in _adapter.stats_of_used_devices().items():
+    for device, stats in adapter.stats_of_used_devices().items():
         sys.stderr.write(f"repage: {rank}GPU {device}: {_summary(stats)}\n")
 
 
