@@ -32,7 +32,7 @@ if(REPAGE_SIMULATOR)
   add_subdirectory(simulator)
 endif()
 
-add_subdirectory(torch_plugin/adapter)
+add_subdirectory(torch_plugin)
 include(cmake/Install.cmake)
 if(SKBUILD)
   install(FILES python/repage.pth DESTINATION . COMPONENT python)

@@ -12,7 +12,7 @@ add_library(repage_torch INTERFACE)
 add_library(repage::torch ALIAS repage_torch)
 set_target_properties(repage_torch PROPERTIES EXPORT_NAME torch)
 target_sources(repage_torch INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/torch_plugin/adapter/adapter.cpp>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/torch_plugin/adapter.cpp>
   $<INSTALL_INTERFACE:${installed_adapter_dir}/adapter.cpp>)
 target_compile_features(repage_torch INTERFACE cxx_std_20)
 target_link_libraries(repage_torch INTERFACE repage ${CMAKE_DL_LIBS})
@@ -21,7 +21,7 @@ install(TARGETS repage repage_torch EXPORT repage
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/repage TYPE INCLUDE COMPONENT development)
-install(DIRECTORY torch_plugin/adapter/ DESTINATION ${adapter_dir} COMPONENT development
+install(DIRECTORY torch_plugin/ DESTINATION ${adapter_dir} COMPONENT development
   FILES_MATCHING PATTERN *.h PATTERN *.cpp)
 
 install(EXPORT repage NAMESPACE repage:: FILE repage-targets.cmake DESTINATION ${package_dir}

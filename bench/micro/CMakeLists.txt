@@ -22,7 +22,7 @@ find_library(REPAGE_CUDART NAMES libcudart.so.13 cudart
 find_path(REPAGE_TORCH_DIR lib/libc10_cuda.so PATH_SUFFIXES torch)
 if(REPAGE_CUDART AND REPAGE_TORCH_DIR)
   # A shared library at -O2, as on a user's machine.
-  add_library(repage_micro_adapter SHARED EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/torch_plugin/adapter/adapter.cpp)
+  add_library(repage_micro_adapter SHARED EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/torch_plugin/adapter.cpp)
   target_compile_options(repage_micro_adapter PRIVATE -O2)
   target_include_directories(repage_micro_adapter SYSTEM PUBLIC ${REPAGE_TORCH_DIR}/include)
   target_link_libraries(repage_micro_adapter PUBLIC repage repage_cuda_headers ${REPAGE_CUDART}

@@ -30,7 +30,7 @@ def test_stats_has_the_fields_of_the_header():
 
 
 def test_only_one_file_knows_of_torchs_versions():
-    sources = (ROOT / "torch_plugin/adapter").iterdir()
+    sources = (ROOT / "torch_plugin").rglob("*.*")
     assert [path.name for path in sources if "TORCH_VERSION" in path.read_text()] == ["torch_versions.h"]
 
 

@@ -1,4 +1,4 @@
-"""Loads the compiled adapter and calls its C functions (torch_plugin/adapter/adapter.cpp)."""
+"""Loads the compiled adapter and calls its C functions (torch_plugin/adapter.cpp)."""
 
 import ctypes
 import functools

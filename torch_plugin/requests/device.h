@@ -1,10 +1,10 @@
 // What the adapter keeps for a device that is in use.
 #pragma once
 
-#include "history.h"
-#include "private_pools.h"
-#include "statistics.h"
-#include "streams.h"
+#include "../base/streams.h"
+#include "../history/history.h"
+#include "../history/statistics.h"
+#include "../pools/private_pools.h"
 
 namespace repage::adapter {
 

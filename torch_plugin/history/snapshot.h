@@ -1,7 +1,7 @@
 // The core's segments as PyTorch's snapshot.
 #pragma once
 
-#include "devices.h"
+#include "../requests/devices.h"
 
 namespace repage::adapter {
 

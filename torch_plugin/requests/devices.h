@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "listeners.h"
-#include "torch_settings.h"
+#include "../compatibility/torch_settings.h"
+#include "../history/listeners.h"
 
 namespace repage::adapter {
 

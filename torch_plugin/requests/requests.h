@@ -3,10 +3,10 @@
 
 #include <c10/core/impl/GPUTrace.h>
 
+#include "../compatibility/plain_demands.h"
+#include "../pools/regions.h"
 #include "devices.h"
 #include "out_of_memory.h"
-#include "plain_demands.h"
-#include "regions.h"
 #include "uncached.h"
 
 namespace repage::adapter {

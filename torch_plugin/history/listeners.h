@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "device.h"
+#include "../requests/device.h"
 
 namespace repage::adapter {
 

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "torch_versions.h"
+#include "../compatibility/torch_versions.h"
 
 namespace repage::adapter {
 

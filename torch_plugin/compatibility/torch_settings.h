@@ -8,7 +8,7 @@
 #include <map>
 #include <optional>
 
-#include "basics.h"
+#include "../base/basics.h"
 
 namespace repage::adapter {
 

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "basics.h"
+#include "../base/basics.h"
 
 #ifndef REPAGE_TORCH_VERSION
 #include <torch/csrc/api/include/torch/version.h>

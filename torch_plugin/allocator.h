@@ -1,10 +1,10 @@
 // PyTorch's CUDAAllocator, as far as all supported versions agree on it. ForThisTorch adds the rest.
 #pragma once
 
-#include "checkpoint.h"
-#include "requests.h"
-#include "sharing.h"
-#include "snapshot.h"
+#include "history/snapshot.h"
+#include "pools/checkpoint.h"
+#include "requests/requests.h"
+#include "requests/sharing.h"
 
 namespace repage::adapter {
 

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
-#include "segments.h"
-#include "torch_versions.h"
+#include "../base/segments.h"
+#include "../compatibility/torch_versions.h"
 
 namespace repage::adapter {
 

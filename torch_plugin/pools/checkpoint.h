@@ -3,7 +3,7 @@
 
 #include <unordered_set>
 
-#include "device.h"
+#include "../requests/device.h"
 
 namespace repage::adapter {
 

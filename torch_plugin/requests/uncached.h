@@ -5,7 +5,7 @@
 #include <optional>
 #include <unordered_set>
 
-#include "basics.h"
+#include "../base/basics.h"
 
 namespace repage::adapter {
 

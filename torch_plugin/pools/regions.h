@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "callers.h"
+#include "../compatibility/callers.h"
 #include "pool.h"
 
 namespace repage::adapter {

@@ -3,7 +3,7 @@
 
 #include <sstream>
 
-#include "listeners.h"
+#include "../history/listeners.h"
 
 namespace repage::adapter {
 

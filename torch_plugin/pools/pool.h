@@ -3,7 +3,7 @@
 
 #include <c10/cuda/CUDAGuard.h>
 
-#include "basics.h"
+#include "../base/basics.h"
 
 namespace repage::adapter {
 
