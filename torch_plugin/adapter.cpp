@@ -6,12 +6,17 @@
 
 #include "repage/torch.hpp"
 
-#include "allocator.h"
+#include "block_methods.h"
+#include "history_methods.h"
+#include "pool_methods.h"
+#include "sharing_methods.h"
+#include "startup_methods.h"
 
 namespace repage {
 
 void install_in_torch() {
   using namespace adapter;
+  using Allocator = ForThisTorch<SharingMethods<PoolMethods<HistoryMethods<BlockMethods<StartupMethods>>>>>;
   static std::mutex mutex;
   static cca::CUDAAllocator* ours = nullptr;
   const std::lock_guard lock(mutex);
@@ -24,7 +29,7 @@ void install_in_torch() {
     Tap::load();
     requests = new Requests;
     requests->plain_demands.start();
-    ours = new ForThisTorch<Allocator>;
+    ours = new Allocator;
   }
   cca::allocator.store(ours);
   // torch.accelerator and generic code ask c10 instead. Matching the priority of what is there, and no more,

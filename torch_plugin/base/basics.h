@@ -22,16 +22,15 @@ using Context = std::shared_ptr<c10::GatheredContext>;
 inline constexpr MempoolId_t kDefaultPool{0, 0};
 inline constexpr size_t kMostDevices = C10_COMPILE_TIME_MAX_GPUS;
 
-// The deleter of every block. PyTorch compares it with raw_deleter(), so there is only one.
-inline void free_block(void* pointer);
-
-inline c10::DataPtr own(void* pointer, DeviceIndex device) {
-  return {pointer, pointer, &free_block, c10::Device(c10::DeviceType::CUDA, device)};
-}
-
 inline void check(repage_status status) {
   TORCH_CHECK_WITH(OutOfMemoryError, status != REPAGE_OUT_OF_MEMORY, repage_last_error());
   TORCH_CHECK(status == REPAGE_OK, "Repage: ", repage_last_error());
+}
+
+inline repage_fw_counters counters_of(repage_allocator* core, bool poll) {
+  repage_fw_counters counters{};
+  check(repage_fw_get_counters(core, poll ? 1 : 0, &counters));
+  return counters;
 }
 
 // Not a Python warning: a filter could turn that into an error, and deleters have no way to raise one.
@@ -49,12 +48,12 @@ void or_say(const char* what, const Action& action) noexcept {
 
 // Anything that a request must look at (a route, a region, a listener) holds one of these. While none exists,
 // requests go straight to the core.
-class Detour {
+class SlowPathGuard {
  public:
-  Detour() { count_.fetch_add(1); }
-  ~Detour() { count_.fetch_sub(1); }
-  Detour(const Detour&) = delete;
-  Detour& operator=(const Detour&) = delete;
+  SlowPathGuard() { count_.fetch_add(1); }
+  ~SlowPathGuard() { count_.fetch_sub(1); }
+  SlowPathGuard(const SlowPathGuard&) = delete;
+  SlowPathGuard& operator=(const SlowPathGuard&) = delete;
 
   static bool any() { return count_.load(std::memory_order_relaxed) != 0; }
 

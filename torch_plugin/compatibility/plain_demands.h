@@ -54,8 +54,8 @@ class PlainDemands {
   // torch_memory_saver, when preloaded, replaces cudaMalloc on threads that are in one of its regions, and
   // can pause only the memory that it has handed out.
   bool (*in_saver_region_)() = nullptr;
-  std::optional<Detour> always_asked_;
-  std::optional<Detour> switched_off_;
+  std::optional<SlowPathGuard> always_asked_;
+  std::optional<SlowPathGuard> switched_off_;
 };
 
 }  // namespace repage::adapter

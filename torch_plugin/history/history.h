@@ -49,6 +49,8 @@ class History {
 
   explicit History(DeviceIndex device) : device_(device) {}
 
+  DeviceIndex device() const { return device_; }
+
   void configure(const HistoryOptions& options) {
     const std::lock_guard lock(mutex_);
     options_ = options;

@@ -1,57 +1,21 @@
 // Everything that wants to hear of allocations: history, trackers, observers and the trace recorder.
 #pragma once
 
-#include <dlfcn.h>
-
-#include <c10/util/env.h>
-
 #include <optional>
 
-#include "../requests/device.h"
+#include "history.h"
+#include "tap.h"
 
 namespace repage::adapter {
-
-// `repage record` names a library in _REPAGE_TAP, whose repage_tap() is told of every request.
-class Tap {
- public:
-  static void load() {
-    const auto path = c10::utils::get_env("_REPAGE_TAP");
-    if (!path || path->empty()) return;
-    void* library = dlopen(path->c_str(), RTLD_NOW);
-    function_ = reinterpret_cast<Function>(library != nullptr ? dlsym(library, "repage_tap") : nullptr);
-    TORCH_CHECK(function_ != nullptr, "The trace recorder cannot be loaded: ", dlerror());
-  }
-
-  static bool loaded() { return function_ != nullptr; }
-
-  static void on_event(DeviceIndex device, const repage_fw_event& event) {
-    if (event.action == REPAGE_FW_ALLOC) tell('a', device, event.pointer, event.size, event.stream);
-    if (event.action == REPAGE_FW_FREE_REQUESTED) tell('f', device, event.pointer, event.size, event.stream);
-    if (event.action == REPAGE_FW_STREAM_RECORDED) tell('u', device, event.pointer, event.size, event.stream);
-  }
-
-  static void on_failure(DeviceIndex device, size_t size, void* stream) {
-    tell('x', device, {}, size, stream);
-  }
-
- private:
-  using Function = void (*)(char kind, int device, void* pointer, size_t size, void* stream);
-
-  static void tell(char kind, int device, void* pointer, size_t size, void* stream) {
-    if (loaded()) function_(kind, device, pointer, size, stream);
-  }
-
-  static inline Function function_ = nullptr;
-};
 
 // PyTorch sets these for all devices at once, including those that are not in use yet.
 class Listeners {
  public:
-  void add_device(Device& device) {
+  void add_device(repage_allocator* core, History& history) {
     const std::lock_guard lock(mutex_);
-    device.history.configure(options_);
-    for (const auto& tracker : trackers_) device.history.attach(tracker);
-    devices_.push_back(&device);
+    history.configure(options_);
+    for (const auto& tracker : trackers_) history.attach(tracker);
+    devices_.push_back({core, &history});
     connect();
   }
 
@@ -65,14 +29,14 @@ class Listeners {
     recording_ = options_.enabled;
     if (!options.enabled || options.clear) annotations_.clear();
     if (options.enabled && !clock_) clock_.emplace();
-    for (Device* device : devices_) device->history.configure(options_);
+    for (const Source& device : devices_) device.history->configure(options_);
     connect();
   }
 
   void attach_tracker(const trace::AllocatorTraceTracker& tracker) {
     const std::lock_guard lock(mutex_);
     trackers_.push_back(tracker);
-    for (Device* device : devices_) device->history.attach(tracker);
+    for (const Source& device : devices_) device.history->attach(tracker);
     connect();
   }
 
@@ -115,10 +79,15 @@ class Listeners {
   }
 
  private:
+  struct Source {
+    repage_allocator* core;
+    History* history;
+  };
+
   static void on_event(void* user, const repage_fw_event* event) {
-    auto& device = *static_cast<Device*>(user);
-    Tap::on_event(device.index, *event);
-    or_say("recording an allocator event", [&] { device.history.on_event(*event); });
+    auto& history = *static_cast<History*>(user);
+    Tap::on_event(history.device(), *event);
+    or_say("recording an allocator event", [&] { history.on_event(*event); });
   }
 
   // The core pays for events only while something listens.
@@ -126,18 +95,18 @@ class Listeners {
     if (options_.enabled && !stacks_wanted_) stacks_wanted_.emplace();
     if (!options_.enabled) stacks_wanted_.reset();
     const bool wanted = options_.enabled || !trackers_.empty() || Tap::loaded();
-    for (Device* device : devices_) {
-      check(repage_fw_set_event_hook(device->core, wanted ? &on_event : nullptr, device));
+    for (const Source& device : devices_) {
+      check(repage_fw_set_event_hook(device.core, wanted ? &on_event : nullptr, device.history));
     }
   }
 
   std::mutex mutex_;
-  std::vector<Device*> devices_;
+  std::vector<Source> devices_;
   HistoryOptions options_;
   std::atomic<bool> recording_{false};
   std::atomic<trace::CreateContextFn> recorder_{nullptr};
   std::atomic<trace::RecordContext> when_{trace::RecordContext::NEVER};
-  std::optional<Detour> stacks_wanted_;
+  std::optional<SlowPathGuard> stacks_wanted_;
   std::optional<c10::ApproximateClockToUnixTimeConverter> clock_;
   std::deque<trace::AnnotationEntry> annotations_;
   std::vector<trace::AllocatorTraceTracker> trackers_;

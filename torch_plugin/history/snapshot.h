@@ -1,13 +1,14 @@
 // The core's segments as PyTorch's snapshot.
 #pragma once
 
-#include "../requests/devices.h"
+#include "../base/segments.h"
+#include "history.h"
 
 namespace repage::adapter {
 
-inline trace::SegmentInfo describe(Device& device, const repage_fw_segment& segment) {
+inline trace::SegmentInfo describe(History& history, const repage_fw_segment& segment) {
   trace::SegmentInfo info;
-  info.device = device.index;
+  info.device = history.device();
   info.address = History::address_of(segment.pointer);
   info.total_size = segment.size;
   info.stream = static_cast<cudaStream_t>(segment.stream);
@@ -15,14 +16,14 @@ inline trace::SegmentInfo describe(Device& device, const repage_fw_segment& segm
   info.is_expandable = segment.paged != 0;
   if (info.is_expandable) set_reservation(info, segment);
   info.owner_private_pool_id = pool_of(segment);
-  info.context_when_allocated = device.history.segment_stack(segment.pointer);
+  info.context_when_allocated = history.segment_stack(segment.pointer);
   for (const repage_fw_block& block : blocks_of(segment)) {
     trace::BlockInfo& part = info.blocks.emplace_back();
     part.size = block.size;
     part.requested_size = block.requested;
     part.allocated = block.state == REPAGE_FW_BLOCK_LIVE;
     part.active = block.state != REPAGE_FW_BLOCK_FREE;
-    if (part.active) part.context_when_allocated = device.history.block_stack(block.pointer);
+    if (part.active) part.context_when_allocated = history.block_stack(block.pointer);
     info.allocated_size += part.allocated ? block.size : 0;
     info.active_size += part.active ? block.size : 0;
     info.requested_size += block.requested;
@@ -31,52 +32,28 @@ inline trace::SegmentInfo describe(Device& device, const repage_fw_segment& segm
 }
 
 // The default pool's id asks for every pool.
-inline void add_to_snapshot(Device& device, MempoolId_t pool, bool with_entries,
+inline void add_to_snapshot(repage_allocator* core, History& history, MempoolId_t pool, bool with_entries,
                             cca::SnapshotInfo& snapshot) {
   auto& segments = snapshot.segments;
   const auto start = static_cast<ptrdiff_t>(segments.size());
   size_t active = 0;
-  for_each_segment(device.core, [&](const repage_fw_segment& segment) {
+  for_each_segment(core, [&](const repage_fw_segment& segment) {
     if (pool != kDefaultPool && pool != pool_of(segment)) return;
-    active += segments.emplace_back(describe(device, segment)).active_size;
+    active += segments.emplace_back(describe(history, segment)).active_size;
   });
   std::sort(segments.begin() + start, segments.end(), [](auto& a, auto& b) { return a.address < b.address; });
-  if (with_entries) snapshot.device_traces[device.index] = device.history.entries();
-  device.history.note(History::Action::SNAPSHOT, 0, active, nullptr, pool, nullptr);
-}
-
-inline cca::SnapshotInfo snapshot_of(const Devices& devices, MempoolId_t pool, bool with_entries) {
-  cca::SnapshotInfo snapshot{};
-  if (with_entries) snapshot.device_traces.resize(devices.count());
-  for (int index = 0; index < devices.count(); ++index) {
-    if (Device* device = devices.find(index)) add_to_snapshot(*device, pool, with_entries, snapshot);
-  }
-  return snapshot;
+  if (with_entries) snapshot.device_traces[history.device()] = history.entries();
+  history.note(History::Action::SNAPSHOT, 0, active, nullptr, pool, nullptr);
 }
 
 // Paged bytes by stream, and by whether they hold small blocks.
-inline std::map<std::pair<cudaStream_t, bool>, size_t> paged_sizes_of(Device& device) {
+inline std::map<std::pair<cudaStream_t, bool>, size_t> paged_sizes_of(repage_allocator* core) {
   std::map<std::pair<cudaStream_t, bool>, size_t> sizes;
-  for_each_segment(device.core, [&](const repage_fw_segment& segment) {
+  for_each_segment(core, [&](const repage_fw_segment& segment) {
     if (segment.paged != 0)
       sizes[{static_cast<cudaStream_t>(segment.stream), segment.small != 0}] += segment.size;
   });
   return sizes;
-}
-
-inline Context stack_around(const Devices& devices, const void* pointer) {
-  Device* device = devices.owner_of(pointer);
-  const auto found = device != nullptr ? live_block_around(device->core, pointer) : std::nullopt;
-  return found ? device->history.block_stack(found->block.pointer) : nullptr;
-}
-
-inline void annotate_block(Device& device, History::Action action, const void* pointer,
-                           const std::string& metadata, Context stack) {
-  const auto found = live_block_around(device.core, pointer);
-  TORCH_CHECK(found && found->block.pointer == pointer, "invalid device pointer: ", pointer);
-  const Override<std::string> shown(ThreadNotes::mine().user_metadata, metadata);
-  device.history.note(action, History::address_of(pointer), found->block.requested, found->block.stream,
-                      found->pool, std::move(stack));
 }
 
 }  // namespace repage::adapter

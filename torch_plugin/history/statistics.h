@@ -8,12 +8,6 @@
 
 namespace repage::adapter {
 
-inline repage_fw_counters counters_of(repage_allocator* core, bool poll) {
-  repage_fw_counters counters{};
-  check(repage_fw_get_counters(core, poll ? 1 : 0, &counters));
-  return counters;
-}
-
 class Statistics {
  public:
   explicit Statistics(repage_allocator* core) : core_(core) {}

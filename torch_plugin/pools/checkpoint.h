@@ -3,51 +3,53 @@
 
 #include <unordered_set>
 
-#include "../requests/device.h"
+#include "../base/segments.h"
+#include "../base/streams.h"
+#include "private_pools.h"
 
 namespace repage::adapter {
 
 class Checkpoint final : public cca::AllocatorState {
  public:
-  Checkpoint(Device& device, MempoolId_t id) : id_(std::move(id)) {
-    const PoolPtr must_exist = device.pools.pool(id_);
-    live_ = blocks_in(device.core, id_, REPAGE_FW_BLOCK_LIVE);
+  Checkpoint(PrivatePools& pools, MempoolId_t id) : id_(std::move(id)) {
+    const PoolPtr must_exist = pools.pool(id_);
+    live_ = blocks_in(pools.core(), id_, REPAGE_FW_BLOCK_LIVE);
   }
 
   // Frees all that is live in the pool, then allocates what was live at the checkpoint, at its address.
-  cca::CheckpointDelta restore(Device& device) const {
-    const PoolPtr must_exist = device.pools.pool(id_);
+  cca::CheckpointDelta restore(PrivatePools& pools, Streams& streams, c10::DeleterFnPtr deleter) const {
+    const PoolPtr must_exist = pools.pool(id_);
     cca::CheckpointDelta delta;
-    for (const auto& [block, pool, paged] : blocks_in(device.core, id_, REPAGE_FW_BLOCK_LIVE)) {
-      check(repage_free(device.core, block.pointer));
+    for (const auto& [block, pool, paged] : blocks_in(pools.core(), id_, REPAGE_FW_BLOCK_LIVE)) {
+      check(repage_free(pools.core(), block.pointer));
       delta.ptrs_freed.push_back(block.pointer);
     }
-    finish_pending_frees(device);
+    finish_pending_frees(pools);
     for (const auto& [block, pool, paged] : live_) {
-      const Stream stream = device.streams.of(static_cast<cudaStream_t>(block.stream), device.index);
-      const repage_request request =
-          request_for(block.requested, stream, device.pools.part(id_, paged)->handle());
-      check(repage_fw_allocate_at(device.core, &request, block.pointer));
-      delta.dataptrs_allocd.push_back(own(block.pointer, device.index));
+      const Stream stream = streams.of(static_cast<cudaStream_t>(block.stream), pools.device());
+      const repage_request request = request_for(block.requested, stream, pools.part(id_, paged)->handle());
+      check(repage_fw_allocate_at(pools.core(), &request, block.pointer));
+      delta.dataptrs_allocd.emplace_back(block.pointer, block.pointer, deleter,
+                                         c10::Device(c10::kCUDA, pools.device()));
     }
     return delta;
   }
 
  private:
-  void finish_pending_frees(Device& device) const {
-    if (blocks_in(device.core, id_, REPAGE_FW_BLOCK_PENDING).empty()) return;
-    const c10::cuda::CUDAGuard on_device(device.index);
+  void finish_pending_frees(PrivatePools& pools) const {
+    if (blocks_in(pools.core(), id_, REPAGE_FW_BLOCK_PENDING).empty()) return;
+    const c10::cuda::CUDAGuard on_device(pools.device());
     c10::cuda::device_synchronize();
-    counters_of(device.core, true);
+    counters_of(pools.core(), true);
   }
 
   MempoolId_t id_;
   std::vector<FoundBlock> live_;
 };
 
-inline bool live_blocks_are(Device& device, MempoolId_t id, const std::unordered_set<void*>& expected) {
-  const PoolPtr must_exist = device.pools.pool(id);
-  const auto live = blocks_in(device.core, id, REPAGE_FW_BLOCK_LIVE);
+inline bool live_blocks_are(PrivatePools& pools, MempoolId_t id, const std::unordered_set<void*>& expected) {
+  const PoolPtr must_exist = pools.pool(id);
+  const auto live = blocks_in(pools.core(), id, REPAGE_FW_BLOCK_LIVE);
   const auto is_expected = [&](const FoundBlock& found) { return expected.contains(found.block.pointer); };
   return live.size() == expected.size() && std::all_of(live.begin(), live.end(), is_expected);
 }

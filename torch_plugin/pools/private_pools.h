@@ -17,6 +17,9 @@ class PrivatePools {
 
   PrivatePools(repage_allocator* core, DeviceIndex device) : core_(core), device_(device) {}
 
+  repage_allocator* core() const { return core_; }
+  DeviceIndex device() const { return device_; }
+
   // For a MemPool, whose id is {0, n}. NCCL registers its segments, so they are plain and never move.
   // A graph numbers its own pool {n, 0}.
   void retain(MempoolId_t id, std::shared_ptr<cca::CUDAAllocator> allocator) {
@@ -111,7 +114,7 @@ class PrivatePools {
     Filter filter;
     PoolPtr pool;
     bool plain;
-    Detour detour;
+    SlowPathGuard slow_path;
   };
 
   Entry& find_or_create(MempoolId_t id, bool plain, std::shared_ptr<cca::CUDAAllocator> allocator) {

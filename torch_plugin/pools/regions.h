@@ -131,7 +131,7 @@ class Regions {
   struct Scope {
     explicit Scope(Region& region) : region(region) {}
     Region& region;
-    Detour detour;
+    SlowPathGuard slow_path;
   };
 
   static inline thread_local std::list<Scope> scopes_;

@@ -5,6 +5,7 @@
 
 #include "../compatibility/torch_settings.h"
 #include "../history/listeners.h"
+#include "device.h"
 
 namespace repage::adapter {
 
@@ -34,6 +35,8 @@ class Devices {
     Device* device = find(index);
     return device != nullptr ? *device : open_new(index);
   }
+
+  Device& open_current() { return open(current_index()); }
 
   // Null if the device is not in use.
   Device* find(int index) const {
@@ -108,7 +111,7 @@ class Devices {
     auto made = std::make_unique<Device>(index, core);
     if (fractions_[index]) apply_memory_fraction(*made, *fractions_[index]);
     Device* device = made.release();  // tensors are freed until the process ends
-    listeners_.add_device(*device);
+    listeners_.add_device(core, device->history);
     *std::exchange(end_, &device->next) = device;
     by_index_[index] = device;
     return *device;

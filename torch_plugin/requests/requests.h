@@ -11,6 +11,9 @@
 
 namespace repage::adapter {
 
+// The deleter of every block. PyTorch compares it with raw_deleter(), so there is only one.
+inline void free_block(void* pointer);
+
 // The state that requests use. There is one, made by install() and never destroyed.
 class Requests {
  public:
@@ -24,8 +27,8 @@ class Requests {
 
   // `site` is the return address of PyTorch's call.
   C10_ALWAYS_INLINE void* allocate(Device& device, size_t size, Stream stream, const void* site) {
-    if (C10_UNLIKELY(stream.flags != 0 || !callers_.known_as_ordinary(site) || watched())) {
-      return allocate_watched(device, size, stream, site, nullptr);
+    if (C10_UNLIKELY(stream.flags != 0 || !callers_.known_as_ordinary(site) || needs_slow_path())) {
+      return allocate_slow(device, size, stream, site, nullptr);
     }
     void* pointer = nullptr;
     const repage_status status = repage_fw_allocate(device.core, size, stream.handle, &pointer);
@@ -35,13 +38,14 @@ class Requests {
 
   C10_ALWAYS_INLINE void free(void* pointer) {
     const Device* device = devices.owner_of(pointer);
-    if (C10_UNLIKELY(device == nullptr || watched() || repage_fw_try_free(device->core, pointer) == 0))
-      free_watched(pointer);
+    if (C10_UNLIKELY(device == nullptr || needs_slow_path() ||
+                     repage_fw_try_free(device->core, pointer) == 0))
+      free_slow(pointer);
   }
 
   // At `address`, unless that is null.
-  C10_NOINLINE void* allocate_watched(Device& device, size_t size, Stream stream, const void* site,
-                                      void* address) {
+  C10_NOINLINE void* allocate_slow(Device& device, size_t size, Stream stream, const void* site,
+                                   void* address) {
     void* pointer = uncached.active()
                         ? uncached.allocate(size)
                         : allocate_routed(device, size, stream, callers_.purpose(site), address);
@@ -70,8 +74,8 @@ class Requests {
  private:
   static constexpr size_t kRounding = 512;
 
-  static bool watched() {
-    return Detour::any() || c10::impl::GPUTrace::haveState || c10::memoryProfilingEnabled();
+  static bool needs_slow_path() {
+    return SlowPathGuard::any() || c10::impl::GPUTrace::haveState || c10::memoryProfilingEnabled();
   }
 
   [[noreturn]] C10_NOINLINE void fail(repage_status status, Device& device, size_t size, Stream stream) {
@@ -80,7 +84,7 @@ class Requests {
 
   // A capture or a MemPool comes before a region: what a graph captures must be in the graph's pool.
   PoolPtr pool_for(Device& device, size_t size, Stream stream, Purpose purpose) {
-    if (!Detour::any()) return nullptr;
+    if (!SlowPathGuard::any()) return nullptr;
     const bool plain = wants_plain_memory();
     if (PoolPtr routed = device.pools.route(stream.handle, plain)) return routed;
     return regions.pool_for(device.core, device.index, size, purpose, plain);
@@ -98,7 +102,7 @@ class Requests {
     return address;
   }
 
-  C10_NOINLINE void free_watched(void* pointer) {
+  C10_NOINLINE void free_slow(void* pointer) {
     if (pointer == nullptr) return;
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, History::address_of(pointer));
@@ -135,6 +139,8 @@ class Requests {
 };
 
 inline Requests* requests = nullptr;
+
+inline Devices& devices() { return requests->devices; }
 
 inline void free_block(void* pointer) { requests->free(pointer); }
 

@@ -13,8 +13,8 @@ class Uncached {
  public:
   void set_active(bool active) {
     const std::lock_guard lock(mutex_);
-    if (active && !detour_) detour_.emplace();
-    if (!active) detour_.reset();
+    if (active && !slow_path_) slow_path_.emplace();
+    if (!active) slow_path_.reset();
     active_ = active;
   }
 
@@ -47,7 +47,7 @@ class Uncached {
  private:
   std::mutex mutex_;
   std::atomic<bool> active_{false};
-  std::optional<Detour> detour_;
+  std::optional<SlowPathGuard> slow_path_;
   std::unordered_set<void*> blocks_;
 };
 
