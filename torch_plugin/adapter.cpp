@@ -1,7 +1,20 @@
-// The adapter's one translation unit: it is compiled on the user's machine, and PyTorch's headers are slow to
-// read. It holds the ways in: repage::install_in_torch() for C++, and C functions for the Python package.
+// The adapter makes Repage PyTorch's CUDA allocator. It implements PyTorch's CUDAAllocator class by calling
+// librepage, which these files call "the core". The core decides where memory goes; the adapter translates.
+//
+// A file includes its own folder and those below it:
+//
+//   *_methods.h     The methods of CUDAAllocator, one group to a file
+//   requests/       Allocating and freeing, and the state of each device
+//   history/        Statistics, snapshots and recorded history
+//   pools/          The pools of graphs, of torch.cuda.MemPool and of repage.region()
+//   compatibility/  What depends on torch's version, its settings and its symbol names
+//   base/           Small tools, and the terms that the other files use (start with basics.h)
+//
+// This is the only translation unit, because the adapter is compiled on the user's machine and PyTorch's
+// headers take seconds to compile. It holds the two ways in: repage::install_in_torch() for C++ programs, and
+// the C functions that the Python package calls.
 
-// PyTorch is built with this on Linux. Without it, its headers warn that expandable segments are unsupported.
+// PyTorch's Linux builds define this. Without it, its headers warn that expandable segments are unsupported.
 #define PYTORCH_C10_DRIVER_API_SUPPORTED
 
 #include "repage/torch.hpp"
@@ -32,8 +45,9 @@ void install_in_torch() {
     ours = new Allocator;
   }
   cca::allocator.store(ours);
-  // torch.accelerator and generic code ask c10 instead. Matching the priority of what is there, and no more,
-  // lets a later allocator replace this one in the same way.
+  // torch.accelerator and device-independent code get the allocator from c10 instead, which ignores a new one
+  // of lower priority than the present one. Use the lowest priority that works, so that another allocator can
+  // replace Repage later in the same way.
   for (int priority = 0; priority <= UINT8_MAX && c10::GetAllocator(c10::kCUDA) != ours; ++priority) {
     c10::SetAllocator(c10::kCUDA, ours, priority);
   }
@@ -46,7 +60,8 @@ namespace {
 using repage::adapter::check;
 using repage::adapter::requests;
 
-// The Python package raises an exception of the same kind.
+// An exception cannot pass through ctypes. So each C function returns one of these and leaves the message in
+// `last_error`, and the Python package raises the exception of that name.
 enum Outcome : int { kDone, kRuntimeError, kValueError, kOutOfMemoryError };
 
 thread_local std::string last_error;
@@ -68,7 +83,8 @@ Outcome attempt(const Action& action) noexcept {
 
 }  // namespace
 
-// Each returns an Outcome. Those after repage_adapter_configure need an installed adapter.
+// Except for repage_adapter_error, each function returns an Outcome. Those below repage_adapter_configure may
+// be called only after repage_adapter_install has succeeded.
 extern "C" {
 
 REPAGE_API const char* repage_adapter_error() { return last_error.c_str(); }
@@ -92,7 +108,7 @@ REPAGE_API int repage_adapter_stats(int device, repage_stats* stats) {
   });
 }
 
-// The empty tag means plain memory.
+// Starts a `with repage.region(tag)` block on this thread. The empty tag starts repage.plain_memory().
 REPAGE_API int repage_adapter_enter(const char* tag) {
   return attempt([&] { requests->regions.enter(tag); });
 }

@@ -1,4 +1,5 @@
-// Reads the core's segments and blocks.
+// Lists the core's segments and the blocks in them. Each function that takes `core` visits every segment of
+// the device, so none belongs on the path of a request.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,8 @@ inline bool covers(const void* start, size_t size, const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(start) < size;
 }
 
-// `visit` runs under the core's lock, so it must not call the core or Python. It may throw std::bad_alloc.
+// Calls `visit(segment)` for each segment. The core's lock is held meanwhile, so `visit` must not call the
+// core or Python. The only exception that it may throw is std::bad_alloc.
 template <typename Visit>
 void for_each_segment(repage_allocator* core, const Visit& visit) {
   struct Walk {
@@ -58,7 +60,7 @@ inline std::vector<FoundBlock> blocks_in(repage_allocator* core, MempoolId_t poo
   return found;
 }
 
-// Walks the whole heap.
+// The live block in which `pointer` lies, if there is one.
 inline std::optional<FoundBlock> live_block_around(repage_allocator* core, const void* pointer) {
   std::optional<FoundBlock> found;
   for_each_segment(core, [&](const repage_fw_segment& segment) {

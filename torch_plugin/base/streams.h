@@ -1,4 +1,8 @@
-// Tells the streams that PyTorch owns, which last for ever, from those that someone may destroy.
+// Tells the core whether a stream may be destroyed.
+//
+// The core may record an event on a stream long after the call that named it. That is safe for PyTorch's own
+// streams, which are never destroyed. But the owner of a torch.cuda.ExternalStream may destroy it at any
+// time, so its requests are flagged REPAGE_TRANSIENT_STREAM, and the core does not use its handle later.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +17,8 @@ struct Stream {
   uint64_t flags;  // 0 or REPAGE_TRANSIENT_STREAM
 };
 
-// One device's streams. PyTorch numbers its default stream 0 and its pooled streams with small odd ids; the
-// id of an external stream is its handle, which is even.
+// Classifies one device's streams by PyTorch's stream id. The default stream has id 0, and the streams of
+// PyTorch's pool have small odd ids. The id of an external stream is its handle, which is even.
 class Streams {
  public:
   Stream of(const c10::cuda::CUDAStream& stream) {
@@ -30,7 +34,8 @@ class Streams {
     return {handle, 0};
   }
 
-  // A bare handle counts as PyTorch's only if PyTorch has been seen to use it.
+  // For callers that have only a cudaStream_t. It counts as PyTorch's own if it is the current stream and
+  // that is PyTorch's, or if the overload above has seen it. Any other handle is taken to be transient.
   Stream of(cudaStream_t handle, DeviceIndex device) {
     if (handle == nullptr) return {nullptr, 0};
     const Stream current = of(c10::cuda::getCurrentCUDAStream(device));
@@ -42,9 +47,10 @@ class Streams {
   }
 
  private:
-  std::array<std::atomic<cudaStream_t>, 512> owned_{};  // by half the id
+  std::array<std::atomic<cudaStream_t>, 512> owned_{};  // handles of PyTorch's streams, at id / 2
 };
 
+// A request to the core. A null `pool` is the default pool.
 inline repage_request request_for(size_t size, Stream stream, repage_pool* pool) {
   return {sizeof(repage_request), size, 0, stream.handle, pool, stream.flags | REPAGE_FW_FROM_TORCH};
 }

@@ -1,5 +1,12 @@
-// Recognises the workspaces of cuBLAS and cuDNN. PyTorch asks for them as it does for tensors, so their only
-// mark is the code that asks.
+// Recognises requests for the workspaces of cuBLAS and cuDNN, which need different treatment from tensors.
+//
+// PyTorch allocates a workspace with the same call as a tensor, so only the call stack tells them apart. For
+// example, a request from at::cuda::getCurrentCUDABlasHandle() is for cuBLAS's workspace, and one from
+// at::native::cudnn_convolution() is for cuDNN's.
+//
+// Those names are no part of PyTorch's interface. If a version renames or hides them, its workspaces are
+// treated as tensors, and nothing here can notice. So `repage doctor` and scripts/check-torch-versions test
+// the effects (python/repage/_torch/workspaces.py).
 #pragma once
 
 #include <dlfcn.h>
@@ -17,20 +24,24 @@ namespace repage::adapter {
 
 enum class Purpose {
   kOrdinary,
-  // Made on first need and kept for all later work, so it must not sleep with a region.
+  // PyTorch allocates it for a stream's first matrix product, and keeps it for all later ones. If that first
+  // product ran in a repage.region(), the workspace must still not sleep with the region.
   kBlasWorkspace,
-  // PyTorch catches its failure and picks an algorithm that needs less, so it must not spill.
+  // If it does not fit, PyTorch picks a convolution algorithm that needs less. That is better than a
+  // workspace in host memory, so it must not spill.
   kConvolutionWorkspace
 };
 
-// A `site` is the return address of a call to the allocator. Each is looked into once.
+// Finds the purpose of a request from its call site, `site`: the address to which the allocator will return.
+// Reading the stack is slow, so it is done once for each site, and the answer is remembered.
 class Callers {
  public:
+  // The fast path's test, which takes no lock. False means only that purpose() must be asked.
   bool known_as_ordinary(const void* site) const {
     return ordinary_[slot(site)].load(std::memory_order_relaxed) == site;
   }
 
-  // Call it during the request, while `site` is on the stack.
+  // Call this during the request itself, since it looks for `site` on the present stack.
   Purpose purpose(const void* site) {
     if (known_as_ordinary(site)) return Purpose::kOrdinary;
     std::unique_lock lock(mutex_);
@@ -54,7 +65,9 @@ class Callers {
     return text != nullptr && std::string_view(text).find(part) != std::string_view::npos;
   }
 
-  // Tensors are made in libtorch_cpu. In libtorch_cuda, the nearest exported function tells what is wanted.
+  // A tensor's request comes from libtorch_cpu, and a workspace's from libtorch_cuda. There, the direct
+  // caller is often an internal function, for which dladdr has no name. So this walks up the stack from
+  // `site`, and judges by the first function that is exported.
   static Purpose look_into(const void* site) {
     Dl_info place{};
     if (dladdr(site, &place) == 0 || !has(place.dli_fname, "libtorch_cuda")) return Purpose::kOrdinary;

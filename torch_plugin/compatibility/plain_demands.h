@@ -1,4 +1,9 @@
-// The ways in which a program that knows nothing of Repage asks for ordinary cudaMalloc memory.
+// Notices when a program that knows nothing of Repage needs plain cudaMalloc memory. There are two cases:
+//
+// - vLLM and SGLang set expandable_segments:False at run time, allocate buffers to share through legacy CUDA
+//   IPC, and then set it back. Legacy IPC cannot share paged memory.
+// - torch_memory_saver is preloaded to intercept cudaMalloc on threads that are inside one of its regions. It
+//   can pause only the memory that came through that call.
 #pragma once
 
 #include <dlfcn.h>
@@ -27,8 +32,8 @@ class PlainDemands {
   }
 
  private:
-  // vLLM and SGLang switch expandable segments off while they allocate what they share through legacy IPC.
-  // The same setting in the environment says nothing, since off is PyTorch's default.
+  // Takes settings that were given at run time. expandable_segments:False in the environment is not treated
+  // as a demand, since it only repeats PyTorch's default.
   void on_settings(const std::string& text) {
     const std::optional<bool> expandable = TorchSettings(text).expandable_segments();
     if (!expandable) return;
@@ -51,11 +56,10 @@ class PlainDemands {
   std::optional<std::string> polled_;  // the settings when last read, on a torch that has no hook for them
   std::atomic<bool> expandable_off_{false};
   bool announced_ = false;
-  // torch_memory_saver, when preloaded, replaces cudaMalloc on threads that are in one of its regions, and
-  // can pause only the memory that it has handed out.
+  // Asks torch_memory_saver whether this thread is in one of its regions. Null if that library is not loaded.
   bool (*in_saver_region_)() = nullptr;
-  std::optional<SlowPathGuard> always_asked_;
-  std::optional<SlowPathGuard> switched_off_;
+  std::optional<SlowPathGuard> always_asked_;  // held if now() can change without a call to on_settings()
+  std::optional<SlowPathGuard> switched_off_;  // held while expandable segments are off
 };
 
 }  // namespace repage::adapter

@@ -12,7 +12,12 @@
 
 namespace repage::adapter {
 
-// "key:value,key:[a:b,c:d]", read when constructed. PyTorch itself rejects what is malformed.
+// The settings in PYTORCH_CUDA_ALLOC_CONF, or in PYTORCH_ALLOC_CONF if that is not set, at the time of
+// construction. For example:
+//
+//   expandable_segments:True,roundup_power2_divisions:[256:1,>:4]
+//
+// The syntax is not checked here, because PyTorch parses the same text and reports mistakes itself.
 class TorchSettings {
  public:
   TorchSettings() {
@@ -28,7 +33,8 @@ class TorchSettings {
     return text ? std::optional(text->starts_with('T') || text->starts_with('t')) : std::nullopt;
   }
 
-  // PyTorch parses `backend` late, and aborts unless it equals the name of the allocator then installed.
+  // The name that the allocator reports. PyTorch parses `backend` after Repage is installed, and aborts if
+  // the installed allocator has another name. So under backend:native, for example, Repage answers "native".
   std::string allocator_name() const { return value("backend").value_or("repage"); }
 
   std::optional<double> memory_fraction() const {
@@ -41,8 +47,8 @@ class TorchSettings {
     return fraction;
   }
 
-  // With this hook NCCL registers every segment, so none may move. PyTorch ignores the hook's variable when
-  // expandable segments are on.
+  // Whether PyTorch will register every segment with NCCL, in which case no memory may move. The variable
+  // named by kNcclHook asks for that, but PyTorch ignores it when expandable segments are on.
   bool nccl_registers_everything() const {
     auto text = c10::utils::get_env(kNcclHook);
     if (!text) text = c10::utils::get_env("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
@@ -51,10 +57,11 @@ class TorchSettings {
     return on && expandable_segments() != true;
   }
 
+  // Prints the settings that have no effect under Repage, if there are any.
   void say_which_are_not_needed() const {
     std::string names;
     for (const auto& [key, value] : values_) {
-      // The pinned_ settings are those of the host allocator, which Repage leaves in place.
+      // The pinned_* settings belong to PyTorch's allocator of host memory, which Repage does not replace.
       if (key != kFraction && !key.starts_with("pinned_")) names += (names.empty() ? "" : ", ") + key;
     }
     if (!names.empty())

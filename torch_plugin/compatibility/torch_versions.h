@@ -1,4 +1,5 @@
-// Every difference between the supported versions of PyTorch. No other file tests the version.
+// Every difference between the C++ interfaces of the supported versions of PyTorch. No other file tests the
+// version. REPAGE_TORCH_VERSION is major * 100 + minor, so torch 2.11 is 211.
 #pragma once
 
 #include <c10/cuda/CUDAAllocatorConfig.h>
@@ -34,6 +35,7 @@ inline void set_user_metadata([[maybe_unused]] trace::TraceEntry& entry,
 #endif
 }
 
+// Tells a snapshot which address reservation a paged segment lies in, so that the segment can be restored.
 inline void set_reservation([[maybe_unused]] trace::SegmentInfo& info,
                             [[maybe_unused]] const repage_fw_segment& segment) {
 #if REPAGE_TORCH_VERSION >= 216
@@ -43,7 +45,8 @@ inline void set_reservation([[maybe_unused]] trace::SegmentInfo& info,
 #endif
 }
 
-// `reserved_by_pool` is called only if this version reports it.
+// Adds each private pool's reserved bytes to the statistics. They are costly to gather, so `reserved_by_pool`
+// is a function, called only on versions that report them.
 template <typename Getter>
 void add_private_pools([[maybe_unused]] cca::DeviceStats& stats,
                        [[maybe_unused]] const Getter& reserved_by_pool) {
@@ -52,7 +55,7 @@ void add_private_pools([[maybe_unused]] cca::DeviceStats& stats,
 #endif
 }
 
-// Snapshots repeat PyTorch's own settings.
+// The settings of PyTorch's own allocator. Every snapshot must list them, although Repage ignores most.
 inline cca::AllocatorConfigInfo config_metadata() {
   using Cuda = cca::CUDAAllocatorConfig;
   cca::AllocatorConfigInfo info{};
@@ -75,8 +78,9 @@ inline cca::AllocatorConfigInfo config_metadata() {
   return info;
 }
 
-// Has `listener(text)` called when the program gives PyTorch's allocator settings at run time. Before 2.10
-// there is no hook for that, and this returns false: poll last_settings() instead.
+// Arranges for `listener(text)` to be called when the program changes the allocator's settings at run time,
+// as with torch.cuda.memory._set_allocator_settings(text). Before torch 2.10 there is no hook for that. This
+// then returns false, and the caller must poll last_settings() instead.
 template <typename Listener>
 bool listen_to_settings([[maybe_unused]] Listener listener) {
 #if REPAGE_TORCH_VERSION >= 210
@@ -91,7 +95,9 @@ bool listen_to_settings([[maybe_unused]] Listener listener) {
 
 inline std::string last_settings() { return CommonConfig::last_allocator_settings(); }
 
-// Adds the methods that only some versions have, or whose signature changed, to the rest.
+// Completes the allocator. `Base` overrides the methods of CUDAAllocator that are alike in all versions. This
+// class adds those that only some versions have, or whose signature changed, and forwards each to a protected
+// member of `Base` that does the work.
 template <typename Base>
 class ForThisTorch final : public Base {
  public:
@@ -141,7 +147,8 @@ class ForThisTorch final : public Base {
 #endif
 
 #if REPAGE_TORCH_VERSION >= 212
-  // These observe throw_on_cudamalloc_oom, which refuses requests without trying. Repage tries every one.
+  // Such an observer hears of requests that the throw_on_cudamalloc_oom setting refused without trying them.
+  // Repage tries every request, so there is never anything to report.
   void attachOomRejectionObserver(cca::OomRejectionObserver) override {}
   Context getContextForPointer(const void* pointer) override { return this->context_around(pointer); }
 #endif
@@ -160,7 +167,7 @@ class ForThisTorch final : public Base {
 #endif
 
 #if REPAGE_TORCH_VERSION >= 216
-  // Repage chooses its own handle sizes and types.
+  // The two unnamed arguments are the size and the type of the physical handles, which Repage chooses itself.
   void restoreExpandableSegment(DeviceIndex device, cudaStream_t stream, MempoolId_t id, bool small,
                                 size_t address, size_t size, size_t, cca::Expandable_Segments_Handle_Type,
                                 const std::vector<std::pair<size_t, size_t>>& mapped) override {

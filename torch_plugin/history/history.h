@@ -1,4 +1,6 @@
-// PyTorch's recorded history: trace entries, the stacks of live blocks, and trace trackers.
+// The history that torch.cuda.memory._record_memory_history() turns on: a list of trace entries, one for each
+// allocation, free or mapping, and the call stack that allocated each live block. The same entries go to
+// trace trackers, which are callbacks that C++ code such as PyTorch's NCCL backend attaches.
 #pragma once
 
 #include <c10/util/ApproximateClock.h>
@@ -12,37 +14,41 @@
 
 namespace repage::adapter {
 
+// The arguments of CUDAAllocator::recordHistory().
 struct HistoryOptions {
   bool enabled = false;
   trace::CreateContextFn recorder = nullptr;
   size_t most_entries = 1;
   trace::RecordContext when = trace::RecordContext::NEVER;
   bool clear = false;
-  uint32_t skipped_actions = 0;  // a bit for each action
+  uint32_t skipped_actions = 0;  // bit n is set to leave out TraceEntry::Action n
 };
 
-// What this thread adds to the entries that it causes. The stack is gathered before the core is called,
-// because gathering takes Python's lock and events arrive under the core's.
+// What a thread adds to the trace entries that it causes. The core reports events with its lock held, and
+// gathering a Python stack takes the GIL, so doing it then could deadlock. The thread therefore gathers its
+// stack before it calls the core, and leaves it here.
 struct ThreadNotes {
   Context stack;
   std::vector<std::string> compile_contexts;
   std::string user_metadata;
 
   static ThreadNotes& mine() {
-    // Tensors are freed by the destructors of other thread-local objects, so this one is not destroyed. It is
-    // made only on threads that record history or compile.
+    // Leaked on purpose: as a thread ends, other thread-local objects may free tensors in their destructors,
+    // and those frees need the notes. Only threads that record history or compile make one.
     static thread_local auto* notes = new ThreadNotes;
     return *notes;
   }
 };
 
+// Appends `entry`, and drops the oldest entries beyond `most`.
 template <typename Entry>
 void append(std::deque<Entry>& entries, Entry entry, size_t most) {
   entries.push_back(std::move(entry));
   while (entries.size() > std::max<size_t>(most, 1)) entries.pop_front();
 }
 
-// One device's history. Its lock is taken inside the core's, so nothing here calls the core.
+// One device's history. The core calls on_event() with its lock held, and that takes `mutex_`. So nothing
+// here may call the core, which would take the two locks in the other order.
 class History {
  public:
   using Action = trace::TraceEntry::Action;
@@ -55,7 +61,8 @@ class History {
     const std::lock_guard lock(mutex_);
     options_ = options;
     if (!options.enabled || options.clear) entries_.clear();
-    // Without events, these would go on to describe later blocks at the same addresses.
+    // Frees go unseen from now on, so a stack that was kept could later be shown for a new block at its
+    // address.
     if (!options.enabled) block_stacks_.clear(), segment_stacks_.clear();
   }
 
@@ -72,12 +79,13 @@ class History {
     add(kActions[event.action], address_of(event.pointer), event.size, event.stream, pool, stack_for(event));
   }
 
-  // An entry that is no event of the core.
+  // Adds an entry for something that the core does not report, such as a snapshot or an out-of-memory error.
   void note(Action action, size_t address, size_t size, void* stream, MempoolId_t pool, Context stack) {
     const std::lock_guard lock(mutex_);
     add(action, address, size, stream, pool, std::move(stack));
   }
 
+  // The stack that allocated the block or segment at `pointer`, or null if none was recorded.
   Context block_stack(void* pointer) { return locked_find(block_stacks_, pointer); }
   Context segment_stack(void* pointer) { return locked_find(segment_stacks_, pointer); }
 
@@ -91,7 +99,7 @@ class History {
  private:
   using Stacks = std::unordered_map<void*, Context>;
 
-  // In the order of repage_fw_action.
+  // PyTorch's name for each of the core's events, in the order of repage_fw_action.
   static constexpr Action kActions[] = {Action::ALLOC,         Action::FREE_REQUESTED, Action::FREE_COMPLETED,
                                         Action::SEGMENT_ALLOC, Action::SEGMENT_FREE,   Action::SEGMENT_MAP,
                                         Action::SEGMENT_UNMAP};
@@ -106,7 +114,8 @@ class History {
     return find(stacks, pointer);
   }
 
-  // Keeps the stacks of what is live. A free that has no stack of its own shows that of the allocation.
+  // Returns the stack to show for an event, and keeps the stacks of live blocks and segments up to date. A
+  // free for which no stack was gathered shows the stack of its allocation.
   Context stack_for(const repage_fw_event& event) {
     if (!options_.enabled) return nullptr;
     const Context& now = ThreadNotes::mine().stack;

@@ -1,4 +1,5 @@
-// Everything that wants to hear of allocations: history, trackers, observers and the trace recorder.
+// Connects the core's events to those who want them: the recorded history, trace trackers and `repage
+// record`. It also keeps the out-of-memory observers.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,8 @@
 
 namespace repage::adapter {
 
-// PyTorch sets these for all devices at once, including those that are not in use yet.
+// PyTorch turns history on, or attaches a tracker, for all devices at once. The adapter opens a device only
+// at its first request, so this class remembers those choices and applies them to each device as it is added.
 class Listeners {
  public:
   void add_device(repage_allocator* core, History& history) {
@@ -52,7 +54,8 @@ class Listeners {
 
   bool recording() const { return recording_; }
 
-  // This thread's stack, if history wants it for events of this level. Takes Python's lock.
+  // Returns this thread's call stack if the history is recording stacks at `level` or above, and otherwise
+  // null. It takes the GIL, so never call it with the core's lock held.
   Context gather(trace::RecordContext level) const {
     const trace::CreateContextFn recorder = recorder_;
     return recorder != nullptr && when_.load() >= level ? recorder() : nullptr;
@@ -66,7 +69,8 @@ class Listeners {
     append(annotations_, std::move(entry), options_.most_entries);
   }
 
-  // Adds the annotations, and turns the cycle counts of all entries into microseconds since 1970.
+  // Finishes a snapshot: adds the user's annotations, and converts the time of every entry from CPU cycles to
+  // microseconds since 1970.
   void complete(cca::SnapshotInfo& snapshot) {
     const std::lock_guard lock(mutex_);
     if (!recording() || !clock_) return;
@@ -79,6 +83,7 @@ class Listeners {
   }
 
  private:
+  // A device whose events can be listened to.
   struct Source {
     repage_allocator* core;
     History* history;
@@ -90,7 +95,7 @@ class Listeners {
     or_say("recording an allocator event", [&] { history.on_event(*event); });
   }
 
-  // The core pays for events only while something listens.
+  // Reporting events slows the core down, so its hook is set only while something listens.
   void connect() {
     if (options_.enabled && !stacks_wanted_) stacks_wanted_.emplace();
     if (!options_.enabled) stacks_wanted_.reset();

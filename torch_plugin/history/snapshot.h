@@ -1,4 +1,5 @@
-// The core's segments as PyTorch's snapshot.
+// Describes the core's segments in the form of torch.cuda.memory_snapshot(). Paged memory appears as
+// expandable segments, which are the nearest thing that PyTorch has.
 #pragma once
 
 #include "../base/segments.h"
@@ -31,7 +32,8 @@ inline trace::SegmentInfo describe(History& history, const repage_fw_segment& se
   return info;
 }
 
-// The default pool's id asks for every pool.
+// Adds one device's segments in `pool` to a snapshot, and with `with_entries` its history too. As in PyTorch,
+// the default pool's id stands for all pools.
 inline void add_to_snapshot(repage_allocator* core, History& history, MempoolId_t pool, bool with_entries,
                             cca::SnapshotInfo& snapshot) {
   auto& segments = snapshot.segments;
@@ -46,7 +48,7 @@ inline void add_to_snapshot(repage_allocator* core, History& history, MempoolId_
   history.note(History::Action::SNAPSHOT, 0, active, nullptr, pool, nullptr);
 }
 
-// Paged bytes by stream, and by whether they hold small blocks.
+// The bytes of paged memory for each pair of a stream and a size class (true for blocks of up to 1 MiB).
 inline std::map<std::pair<cudaStream_t, bool>, size_t> paged_sizes_of(repage_allocator* core) {
   std::map<std::pair<cudaStream_t, bool>, size_t> sizes;
   for_each_segment(core, [&](const repage_fw_segment& segment) {

@@ -1,4 +1,4 @@
-// Source lines.
+// Turns a recorded call stack into a line such as "train.py:12 (forward)", for the out-of-memory message.
 #pragma once
 
 #include <array>
@@ -7,15 +7,20 @@
 
 namespace repage::adapter {
 
-// Finds the source line in a recorded stack. Only PyTorch's snapshot code can read a stack, so the Python
-// package gives a function that takes a snapshot, and while it runs, this thread's snapshots hold that stack
-// alone.
+// A recorded stack is opaque. Only PyTorch's Python bindings can decode one, and they do so only as part of
+// torch.cuda.memory_snapshot(). So the stack takes a round trip:
+//
+// 1. of(stack) notes the stack as this thread's question, and calls the finder that the Python package set.
+// 2. The finder calls torch.cuda.memory_snapshot(), which asks the allocator for a snapshot.
+// 3. The allocator sees asked(), and answers with question(): one made-up segment that has this stack.
+// 4. The finder picks a frame from the decoded stack, and writes it to `line`.
 class SourceLines {
  public:
   using Finder = void (*)(char* line, size_t capacity);
 
   static void set_finder(Finder finder) { finder_ = finder; }
 
+  // Empty if there is no stack, or no finder, as in a C++ program.
   static std::string of(const Context& stack) {
     const Finder finder = finder_;
     if (!stack || finder == nullptr) return "";

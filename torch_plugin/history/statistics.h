@@ -1,4 +1,5 @@
-// The core's counters as PyTorch's DeviceStats.
+// One device's figures for torch.cuda.memory_stats(), made from the core's counters. Most figures are arrays
+// of three: all blocks, small ones (up to 1 MiB) and large ones.
 #pragma once
 
 #include <mutex>
@@ -12,7 +13,8 @@ class Statistics {
  public:
   explicit Statistics(repage_allocator* core) : core_(core) {}
 
-  // The inactive_split and oversize figures stay 0, as they do with expandable segments.
+  // Also the starting point for read(). That leaves the inactive_split and oversize figures at 0, as they are
+  // with PyTorch's expandable segments.
   static cca::DeviceStats of_unused_device() {
     cca::DeviceStats stats;
     stats.max_split_size = -1;  // no limit
@@ -38,7 +40,8 @@ class Statistics {
     return stats;
   }
 
-  // PyTorch counts each emptyCache, and each request that had to wait, in num_sync_all_streams.
+  // Counts a call of emptyCache. PyTorch's num_sync_all_streams is the sum of those and of the requests that
+  // had to wait, and the core counts only the latter.
   void count_flush() { ++flushes_; }
 
   void reset_peaks() {
@@ -62,7 +65,8 @@ class Statistics {
     }
   }
 
-  // Sampled by a walk of the heap, which is repeated only once some memory has been reserved or released.
+  // The reserved bytes of each private pool. The core has no counter for them, so this adds up the segments,
+  // and misses a peak between two calls. The sum is reused until the device reserves or releases some memory.
   ByPool reserved_by_pool(const repage_fw_gauge& reserved) {
     const std::lock_guard lock(mutex_);
     const int64_t traffic = reserved.added + reserved.removed;

@@ -1,4 +1,4 @@
-// The trace recorder.
+// The adapter's end of `repage record`, which writes a program's allocations to a file for replaying.
 #pragma once
 
 #include <dlfcn.h>
@@ -9,7 +9,9 @@
 
 namespace repage::adapter {
 
-// `repage record` names a library in _REPAGE_TAP, whose repage_tap() is told of every request.
+// That command puts the path of a library in _REPAGE_TAP. The adapter then calls the library's repage_tap()
+// with 'a' for each allocation, 'f' for a free, 'u' for a use on another stream, and 'x' for a failed
+// request.
 class Tap {
  public:
   static void load() {

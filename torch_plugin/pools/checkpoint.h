@@ -1,4 +1,8 @@
-// Pool checkpoints, with which CUDA graph trees go back to an earlier graph's live blocks to record a branch.
+// Checkpoints of a private pool, which torch.compile(mode="reduce-overhead") uses.
+//
+// Its CUDA graphs share one pool and form a tree. Say that graph B was captured after graph A, and now C is
+// to follow A instead. Replaying A allocates nothing, so before C is captured, the pool must be told again
+// which blocks were live at the end of A. A checkpoint is that list of blocks.
 #pragma once
 
 #include <unordered_set>
@@ -12,11 +16,12 @@ namespace repage::adapter {
 class Checkpoint final : public cca::AllocatorState {
  public:
   Checkpoint(PrivatePools& pools, MempoolId_t id) : id_(std::move(id)) {
-    const PoolPtr must_exist = pools.pool(id_);
+    const PoolPtr must_exist = pools.pool(id_);  // throws for an unknown id
     live_ = blocks_in(pools.core(), id_, REPAGE_FW_BLOCK_LIVE);
   }
 
-  // Frees all that is live in the pool, then allocates what was live at the checkpoint, at its address.
+  // Frees every live block of the pool, and then allocates each block of the checkpoint at its old address.
+  // The new blocks are returned as DataPtrs with `deleter`.
   cca::CheckpointDelta restore(PrivatePools& pools, Streams& streams, c10::DeleterFnPtr deleter) const {
     const PoolPtr must_exist = pools.pool(id_);
     cca::CheckpointDelta delta;
@@ -36,6 +41,7 @@ class Checkpoint final : public cca::AllocatorState {
   }
 
  private:
+  // A block that another stream used stays pending after its free, and its address cannot be allocated yet.
   void finish_pending_frees(PrivatePools& pools) const {
     if (blocks_in(pools.core(), id_, REPAGE_FW_BLOCK_PENDING).empty()) return;
     const c10::cuda::CUDAGuard on_device(pools.device());
@@ -47,6 +53,7 @@ class Checkpoint final : public cca::AllocatorState {
   std::vector<FoundBlock> live_;
 };
 
+// Whether the pool's live blocks start at exactly the addresses in `expected`.
 inline bool live_blocks_are(PrivatePools& pools, MempoolId_t id, const std::unordered_set<void*>& expected) {
   const PoolPtr must_exist = pools.pool(id);
   const auto live = blocks_in(pools.core(), id, REPAGE_FW_BLOCK_LIVE);

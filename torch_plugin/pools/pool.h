@@ -1,4 +1,4 @@
-// A pool of the core, ended when its last holder lets go.
+// Owns one of the core's pools, and destroys it when the last PoolPtr to it goes.
 #pragma once
 
 #include <c10/cuda/CUDAGuard.h>
@@ -7,14 +7,16 @@
 
 namespace repage::adapter {
 
-// Where a pool's plain segments come from: the allocator that a user gave to torch.cuda.MemPool, or else the
-// runtime's cudaMalloc, on the requesting thread, since that is the call that other libraries intercept.
+// Supplies the segments of a pool of plain memory. They come from the allocator that the user gave to
+// torch.cuda.MemPool, if there is one. Otherwise they come from cudaMalloc, called on the requesting thread.
+// The core could call the driver itself, but libraries such as torch_memory_saver intercept cudaMalloc.
 class SegmentSource {
  public:
   SegmentSource(std::shared_ptr<cca::CUDAAllocator> allocator, DeviceIndex device)
       : allocator_(std::move(allocator)), device_(device) {}
 
-  // A pool made with these options owns this object: its segments outlive the MemPool.
+  // Makes this object the source of the pool that `options` will create. The core then owns the object, and
+  // deletes it after the last segment is released, which may be long after the MemPool has gone.
   void fill(repage_fw_pool_options& options) {
     options.user = this;
     options.replaceable = allocator_ ? 0 : 1;
@@ -62,14 +64,17 @@ class SegmentSource {
   DeviceIndex device_;
 };
 
-// Destroy it outside the adapter's locks: the core may call the user's allocator, and that may call Python.
+// Never destroy a Pool with one of the adapter's locks held. The core may hand segments back to the user's
+// allocator, which may be written in Python and wait for the GIL.
 class Pool {
  public:
+  // A named pool of paged memory, for a repage.region().
   Pool(repage_allocator* core, const std::string& name) : core_(core), kind_(REPAGE_POOL_SHARED) {
     const repage_pool_options options{sizeof options, name.c_str(), 0, kind_};
     check(repage_pool_create(core, &options, &handle_));
   }
 
+  // A pool that appears under `id` in snapshots and history. `source` may be null.
   Pool(repage_allocator* core, repage_pool_kind kind, MempoolId_t id, std::unique_ptr<SegmentSource> source)
       : core_(core), kind_(kind) {
     repage_fw_pool_options options{kind, {id.first, id.second}, nullptr, nullptr, nullptr, nullptr, 0};
@@ -89,7 +94,8 @@ class Pool {
   repage_pool* handle() const { return handle_; }
   repage_pool_kind kind() const { return kind_; }
 
-  // A MemPool's destructor calls this, in a forked child too.
+  // A MemPool's destructor calls this, and may do so in a forked child, where it is no error that the core
+  // refuses.
   void set(repage_fw_pool_flag flag, bool on) {
     const repage_status status = repage_fw_pool_set(core_, handle_, flag, on ? 1 : 0);
     if (status != REPAGE_FORKED) check(status);

@@ -1,4 +1,13 @@
-// PyTorch's private pools on one device: their use counts, and which requests are routed to them.
+// PyTorch's private pools on one device. Each CUDA graph and each torch.cuda.MemPool has one, whose memory is
+// kept apart from all other tensors'. A graph's pool lives like this:
+//
+//   begin_route(id, filter)  The capture starts. The pool is created, with a use count of 1.
+//   route(stream)            Each request that passes the filter is sent to the pool.
+//   end_route(id)            The capture ends. The pool stays, since replays use its addresses.
+//   release(id)              The graph is destroyed. At a use count of 0, so is the pool.
+//
+// A route is the rule that stands between begin_route() and end_route(). A MemPool creates its pool with
+// retain(), and has a route inside each `with torch.cuda.use_mem_pool()` block.
 #pragma once
 
 #include <algorithm>
@@ -20,8 +29,8 @@ class PrivatePools {
   repage_allocator* core() const { return core_; }
   DeviceIndex device() const { return device_; }
 
-  // For a MemPool, whose id is {0, n}. NCCL registers its segments, so they are plain and never move.
-  // A graph numbers its own pool {n, 0}.
+  // Adds a use of a pool, and creates it if need be. PyTorch gives a MemPool the id {0, n}, and a graph's own
+  // pool {n, 0}. NCCL may register a MemPool's segments, so those must be plain memory, which never moves.
   void retain(MempoolId_t id, std::shared_ptr<cca::CUDAAllocator> allocator) {
     const std::lock_guard lock(mutex_);
     const bool plain = id.first == 0 || allocator;
@@ -37,8 +46,9 @@ class PrivatePools {
     entries_.erase(id);
   }
 
-  // Also counts as a use, which release() ends. Returns the pool if this call created it, and it has
-  // pages. With `plain`, the route's requests get plain memory, on whichever thread they are made.
+  // Starts sending the requests that pass `filter` to the pool, and adds a use for release() to end. With
+  // `plain`, those requests get plain memory, whichever thread makes them. If this call creates the pool, it
+  // is paged and is returned; otherwise the result is null.
   PoolPtr begin_route(MempoolId_t id, Filter filter, bool plain) {
     const std::lock_guard lock(mutex_);
     TORCH_CHECK(route_to(id) == routes_.end(), "beginAllocateToPool: already recording to mempool_id");
@@ -59,7 +69,8 @@ class PrivatePools {
     ends_after_the_lock->set(REPAGE_FW_POOL_ROUTED, false);
   }
 
-  // The pool of the newest route that wants this thread's request on `stream`, if any.
+  // The pool for this thread's request on `stream`: that of the newest route whose filter passes it, or null.
+  // With `plain`, the request needs plain memory.
   PoolPtr route(cudaStream_t stream, bool plain) {
     const std::lock_guard lock(mutex_);
     for (const Route& route : routes_) {
@@ -69,20 +80,22 @@ class PrivatePools {
     return nullptr;
   }
 
-  // A route to a graph's own pool may stand for a capture on a stream that has not allocated yet.
+  // Whether any route leads to a graph's own pool. If so a capture may be under way, even on a stream that
+  // has not allocated yet, and that the core therefore does not know.
   bool may_be_capturing() {
     const std::lock_guard lock(mutex_);
     return std::any_of(routes_.begin(), routes_.end(),
                        [](const Route& route) { return route.pool->kind() == REPAGE_POOL_GRAPH; });
   }
 
+  // Whether any pool that has ever had a route still exists, as a graph's does for the life of the graph.
   bool any_graph() {
     const std::lock_guard lock(mutex_);
     return std::any_of(entries_.begin(), entries_.end(),
                        [](const auto& entry) { return entry.second.routed; });
   }
 
-  // The part of a pool that holds paged blocks, or the one that holds plain ones.
+  // The core's pool in which `id` keeps its paged blocks, or its plain ones. See Entry::plain_twin.
   PoolPtr part(MempoolId_t id, bool paged) {
     const std::lock_guard lock(mutex_);
     return paged || !existing(id).plain_twin ? existing(id).pool : existing(id).plain_twin;
@@ -102,9 +115,11 @@ class PrivatePools {
  private:
   struct Entry {
     PoolPtr pool;
-    PoolPtr plain_twin;  // for what a graph's paged pool is asked to give as plain memory
+    // A pool of the core is either paged or plain. If a capture needs plain memory from a paged pool, as it
+    // does inside repage.plain_memory(), that comes from this second pool with the same id.
+    PoolPtr plain_twin;
     int uses = 0;
-    bool routed = false;
+    bool routed = false;  // now or in the past
   };
 
   struct Route {

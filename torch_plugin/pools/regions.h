@@ -1,4 +1,9 @@
-// repage.region and repage.plain_memory: a thread's own choice of pool, and the sleep of tagged memory.
+// The pools behind repage.region() and repage.plain_memory(). For example:
+//
+//   with repage.region("weights"):   # Regions::enter(), and leave() at the end
+//       model = Model().cuda()       # Regions::pool_for() gives the region's pool
+//   repage.sleep("weights")          # Region::sleep() gives the device memory back
+//   repage.wake("weights")           # Region::wake() maps it again at the same addresses
 #pragma once
 
 #include <list>
@@ -11,10 +16,11 @@
 
 namespace repage::adapter {
 
-// One pool on each device that it was used on, and the pools of the graphs that were captured in it.
+// The memory of one tag: a pool on each device where the tag was used, and the pools of the graphs that were
+// captured under it.
 class Region {
  public:
-  // The empty tag stands for plain memory.
+  // The empty tag makes the region of repage.plain_memory(), whose pools are plain and never sleep.
   explicit Region(std::string tag) : tag_(std::move(tag)) {}
 
   PoolPtr pool_on(repage_allocator* core, DeviceIndex device) {
@@ -25,6 +31,7 @@ class Region {
                                        : std::make_shared<Pool>(core, tag_);
   }
 
+  // Makes a graph's pool sleep and wake with this region, without keeping the pool alive.
   void adopt(const PoolPtr& graph_pool) {
     if (tag_.empty()) return;
     const std::lock_guard lock(mutex_);
@@ -32,7 +39,8 @@ class Region {
     graph_pools_.push_back(graph_pool);
   }
 
-  // After a failure, the pools that did fall asleep are woken by wake(), and the rest by another sleep().
+  // Puts the pools to sleep one by one. If one fails, those before it stay asleep: wake() wakes them, and
+  // another sleep() goes on with the rest.
   void sleep(repage_sleep_mode mode) {
     const std::lock_guard one_change_at_a_time(change_);
     for (const PoolPtr& pool : members()) {
@@ -45,7 +53,8 @@ class Region {
     }
   }
 
-  // All or nothing: half a model is of no use, and the caller may need the memory to make room.
+  // Wakes all the pools or none. If one does not fit, those already woken go back to sleep: half a model is
+  // of no use, and the caller may need that memory while it makes room.
   void wake() {
     const std::lock_guard one_change_at_a_time(change_);
     size_t woken = 0;
@@ -54,7 +63,7 @@ class Region {
         check(repage_pool_wake(sleepers_[woken].pool->core(), sleepers_[woken].pool->handle()));
       }
     } catch (const c10::Error&) {
-      // A pool that cannot go back stays awake with its contents, which the next wake() accepts.
+      // A failure here is ignored. That pool stays awake with its contents, and waking it again is harmless.
       for (const auto& [pool, mode] : std::vector(sleepers_.begin(), sleepers_.begin() + woken)) {
         repage_pool_sleep(pool->core(), pool->handle(), mode);
       }
@@ -66,7 +75,7 @@ class Region {
 
  private:
   struct Sleeper {
-    PoolPtr pool;  // a graph may be dropped while it sleeps, and its outputs still wanted
+    PoolPtr pool;  // kept alive: a sleeping graph may be destroyed while its outputs are still wanted
     repage_sleep_mode mode;
   };
 
@@ -81,14 +90,16 @@ class Region {
   }
 
   const std::string tag_;
-  std::mutex mutex_;  // never held while waiting, since requests take it with Python's lock held
+  // Guards the two lists below. Requests take it with the GIL held, so it is never held during a wait.
+  std::mutex mutex_;
   std::map<repage_allocator*, PoolPtr> pools_;
   std::vector<std::weak_ptr<Pool>> graph_pools_;
-  std::mutex change_;
+  std::mutex change_;  // guards `sleepers_`, and is held for a whole sleep() or wake()
   std::vector<Sleeper> sleepers_;
   std::atomic<bool> asleep_{false};
 };
 
+// All the regions, and for each thread the stack of those that it has entered.
 class Regions {
  public:
   void enter(const std::string& tag) {
@@ -101,12 +112,14 @@ class Regions {
     scopes_.pop_back();
   }
 
-  // The innermost region of this thread.
+  // The region that this thread entered last and has not left, or null.
   static Region* current() { return scopes_.empty() ? nullptr : &scopes_.back().region; }
 
-  // The pool that this thread's innermost region has for a request, if any. What PyTorch shares between
-  // unrelated work stays out of tagged regions, or that work would touch sleeping memory.
+  // The pool for this thread's request, or null for the default pool. Normally that is the current region's.
   // With `plain`, a request that no region takes gets plain memory.
+  //
+  // A tagged region does not take what PyTorch allocates once and then uses for all work, such as cuBLAS's
+  // workspace. Otherwise a matrix product that has nothing to do with the region would fault while it sleeps.
   PoolPtr pool_for(repage_allocator* core, DeviceIndex device, size_t size, Purpose purpose, bool plain) {
     const bool shared = size <= kGeneratorBytes || purpose == Purpose::kBlasWorkspace;
     Region* region = current();
@@ -125,7 +138,8 @@ class Regions {
   }
 
  private:
-  // All graphs share a random generator's seed and offset, which the first capture allocates.
+  // The first graph capture allocates a random generator's seed and offset, which all later graphs use too.
+  // They can be recognised only by their size, so no request of up to this many bytes joins a tagged region.
   static constexpr size_t kGeneratorBytes = 16;
 
   struct Scope {

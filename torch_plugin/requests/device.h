@@ -1,4 +1,5 @@
-// What the adapter keeps for a device that is in use.
+// What the adapter keeps for one device. Devices creates it at the device's first request, and never destroys
+// it.
 #pragma once
 
 #include "../base/streams.h"
@@ -14,7 +15,7 @@ struct Device {
 
   const DeviceIndex index;
   repage_allocator* const core;
-  std::atomic<Device*> next{nullptr};  // in order of first use
+  std::atomic<Device*> next{nullptr};  // links the open devices, in order of first use
   std::atomic<double> memory_fraction{1.0};
   Streams streams;
   PrivatePools pools;

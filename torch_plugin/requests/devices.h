@@ -1,4 +1,6 @@
-// The devices in use. One is opened by its first request, so a rank never touches the other ranks' GPUs.
+// The table of devices. To open a device is to create its Device and its allocator in the core, which gives
+// it a CUDA context. That waits for the device's first request, so a rank of a distributed job never takes
+// memory on the other ranks' GPUs.
 #pragma once
 
 #include <array>
@@ -9,6 +11,7 @@
 
 namespace repage::adapter {
 
+// Turns PyTorch's memory fraction into the core's `limit` setting: 0.5 becomes a limit of 50%.
 inline void apply_memory_fraction(Device& device, double fraction) {
   std::array<char, 32> percent{};
   std::to_chars(percent.begin(), percent.end() - 1, fraction * 100, std::chars_format::fixed, 9);
@@ -29,6 +32,7 @@ class Devices {
 
   int count() const { return count_.load(std::memory_order_relaxed); }
 
+  // With only one device, this saves a call to the CUDA runtime on each request.
   DeviceIndex current_index() const { return count() == 1 ? DeviceIndex{0} : c10::cuda::current_device(); }
 
   Device& open(DeviceIndex index) {
@@ -38,7 +42,7 @@ class Devices {
 
   Device& open_current() { return open(current_index()); }
 
-  // Null if the device is not in use.
+  // Null if the device has not been opened. Throws if there is no such device.
   Device* find(int index) const {
     if (index < 0 || index >= count()) reject(index);
     return by_index_[index].load(std::memory_order_acquire);
@@ -46,7 +50,8 @@ class Devices {
 
   Device* first() const { return first_.load(std::memory_order_acquire); }
 
-  // The device on which `pointer` would be a block, or null. It does not wait for any device's allocator.
+  // The only device on which `pointer` can be a block, or null. It does not check that there is such a block,
+  // and so never waits for the lock of any device's allocator.
   Device* owner_of(const void* pointer) const {
     Device* only = first();
     if (only == nullptr || only->next.load(std::memory_order_acquire) == nullptr) return only;
@@ -54,7 +59,7 @@ class Devices {
     return index >= 0 && index < count() ? find(index) : nullptr;
   }
 
-  // Neither of these opens the device, since that would give it a context.
+  // A fraction can be read and set without opening the device. It takes effect when the device is opened.
   double memory_fraction(DeviceIndex index) {
     const std::lock_guard lock(mutex_);
     std::ignore = find(index);  // refuses a bad index
@@ -80,6 +85,7 @@ class Devices {
     size_t size;
   };
 
+  // The segment around any byte of a live block. Throws for other pointers.
   Segment segment_around(const void* pointer) const {
     if (Device* device = owner_of(pointer)) {
       Segment found{*device, nullptr, 0};
@@ -94,7 +100,9 @@ class Devices {
     TORCH_CHECK(false, "Invalid device argument ", index, ": did you call init?");
   }
 
-  // PyTorch keeps blocks that another process may still use, and frees them when asked through this registry.
+  // The core calls this when its cache cannot serve a request. If a tensor was sent to another process,
+  // PyTorch delays its free until that process has finished with it. The callbacks in this registry make
+  // those frees, which may spare the core from getting more memory.
   static void on_miss(void*) {
     or_say("collecting shared tensors", [] {
       auto& registry = *c10::FreeCudaMemoryCallbacksRegistry();

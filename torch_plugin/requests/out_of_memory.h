@@ -1,4 +1,5 @@
-// A failed request as PyTorch's error, told to all who watch for one.
+// Reports a failed request as PyTorch's allocator would: to the profiler, the history and the out-of-memory
+// observers, and then as a torch.OutOfMemoryError.
 #pragma once
 
 #include <sstream>
@@ -9,6 +10,8 @@
 
 namespace repage::adapter {
 
+// The core's message gives the addresses of the largest live blocks. Where the history has a block's stack,
+// this turns "0x7f2a00000000" into "0x7f2a00000000 from train.py:12 (forward)".
 inline std::string with_source_lines(std::string message, Device& device,
                                      const repage_fw_shortage& shortage) {
   for (const repage_fw_block& block : shortage.largest) {
@@ -21,7 +24,8 @@ inline std::string with_source_lines(std::string message, Device& device,
   return message;
 }
 
-// Call it straight after the failure, while the core's last error is still this one.
+// Call this before any other call to the core on this thread, which could replace the message and the figures
+// of the failure.
 [[noreturn]] inline void throw_failure(repage_status status, Device& device, const repage_request& request,
                                        Listeners& listeners) {
   std::string message = repage_last_error();
@@ -29,7 +33,8 @@ inline std::string with_source_lines(std::string message, Device& device,
   if (status == REPAGE_OUT_OF_MEMORY) {
     shortage = *repage_fw_last_shortage();
   } else {
-    // A request too large even to be given addresses is out of memory too, to code that retries smaller ones.
+    // These statuses become out-of-memory errors too. A program that catches that error to try a smaller
+    // batch expects it also for a request so large that no addresses can be reserved for it.
     TORCH_CHECK(status == REPAGE_OUT_OF_ADDRESS_SPACE || status == REPAGE_SIZE_OVERFLOW ||
                     status == REPAGE_OUT_OF_HOST_MEMORY,
                 "Repage: ", message);

@@ -1,4 +1,5 @@
-// Allocating and freeing: the hot path, and the long way round for when something watches or routes.
+// Allocating and freeing. The fast path is a few tests and one call to the core. The slow path also picks a
+// pool, gathers a stack for the history, and tells the profiler and the stream sanitizer.
 #pragma once
 
 #include <c10/core/impl/GPUTrace.h>
@@ -11,10 +12,12 @@
 
 namespace repage::adapter {
 
-// The deleter of every block. PyTorch compares it with raw_deleter(), so there is only one.
+// The deleter of every block. PyTorch recognises an allocator's blocks by comparing their deleter with
+// raw_deleter(), so there must be only one.
 inline void free_block(void* pointer);
 
-// The state that requests use. There is one, made by install() and never destroyed.
+// The adapter's state for the whole process. install_in_torch() makes the one instance. It is never
+// destroyed, since tensors are still freed while the process exits.
 class Requests {
  public:
   Listeners listeners;
@@ -25,7 +28,7 @@ class Requests {
 
   bool wants_plain_memory() { return regions.in_plain_memory() || plain_demands.now(); }
 
-  // `site` is the return address of PyTorch's call.
+  // `site` is the return address of PyTorch's call to the allocator (see compatibility/callers.h).
   C10_ALWAYS_INLINE void* allocate(Device& device, size_t size, Stream stream, const void* site) {
     if (C10_UNLIKELY(stream.flags != 0 || !callers_.known_as_ordinary(site) || needs_slow_path())) {
       return allocate_slow(device, size, stream, site, nullptr);
@@ -43,7 +46,7 @@ class Requests {
       free_slow(pointer);
   }
 
-  // At `address`, unless that is null.
+  // The slow path. If `address` is not null, the block must start exactly there.
   C10_NOINLINE void* allocate_slow(Device& device, size_t size, Stream stream, const void* site,
                                    void* address) {
     void* pointer = uncached.active()
@@ -64,7 +67,8 @@ class Requests {
     if (status != REPAGE_OK && !uncached.owns(data.get())) check(status);
   }
 
-  // While the result lives, this thread's events carry its present stack.
+  // Gathers this thread's call stack, if the history wants stacks at `level`. Until the result is destroyed,
+  // the events that this thread causes in the core are recorded with that stack.
   std::optional<Override<Context>> with_stack(trace::RecordContext level) const {
     if (!listeners.recording()) return std::nullopt;
     return std::optional<Override<Context>>(std::in_place, ThreadNotes::mine().stack,
@@ -72,7 +76,7 @@ class Requests {
   }
 
  private:
-  static constexpr size_t kRounding = 512;
+  static constexpr size_t kRounding = 512;  // the core rounds every block up to a multiple of this
 
   static bool needs_slow_path() {
     return SlowPathGuard::any() || c10::impl::GPUTrace::haveState || c10::memoryProfilingEnabled();
@@ -82,7 +86,8 @@ class Requests {
     throw_failure(status, device, request_for(size, stream, nullptr), listeners);
   }
 
-  // A capture or a MemPool comes before a region: what a graph captures must be in the graph's pool.
+  // Null means the default pool. A graph capture or a MemPool takes precedence over a repage.region(),
+  // because whatever a graph captures must be in the graph's pool.
   PoolPtr pool_for(Device& device, size_t size, Stream stream, Purpose purpose) {
     if (!SlowPathGuard::any()) return nullptr;
     const bool plain = wants_plain_memory();
@@ -115,7 +120,9 @@ class Requests {
       explain_failed_free(device != nullptr ? device : devices.first(), pointer);
   }
 
-  // Only the caller's own mistake is thrown: this runs in destructors, where a throw ends the process.
+  // repage_fw_try_free gives no reason when it fails, so this repeats the free to learn it. Frees run in
+  // destructors, where an exception ends the process. So only a bad pointer throws, and other failures are
+  // printed.
   static void explain_failed_free(const Device* device, void* pointer) {
     const repage_status status =
         device != nullptr ? repage_free(device->core, pointer) : REPAGE_FOREIGN_POINTER;

@@ -1,8 +1,11 @@
-// Tensors shared between processes.
+// Tensors that torch.multiprocessing sends to another process.
 //
-// PyTorch's handle is a version byte, a kind byte and a body. Plain memory is shared in PyTorch's own form,
-// so any process can open it. Paged memory is shared as a ticket of the core, under a version that PyTorch's
-// allocator refuses.
+// The sender's allocator describes a block in a string, the handle, which the receiver's allocator opens. A
+// handle is a version byte, a kind byte and a body. Repage writes two forms:
+//
+// - For plain memory, PyTorch's own form, whose body is a cudaIpcMemHandle_t. Any process can open it.
+// - For paged memory, which legacy IPC cannot share, the body is a ticket: a name under which the core lets
+//   another process map the block. Its version is so high that PyTorch's own allocator refuses it.
 #pragma once
 
 #include <unordered_map>
@@ -31,7 +34,8 @@ class Sharing {
     return handle.starts_with(kPaged) && handle.size() == std::strlen(kPaged) + REPAGE_FW_TICKET_BYTES;
   }
 
-  // Tensors that arrive with equal tickets share one mapping, which goes with the last of them.
+  // Maps the memory that a ticket names. Tensors that arrive with equal tickets share one mapping, which is
+  // closed when the last of them is freed.
   std::shared_ptr<void> open(Device& device, const std::string& handle) {
     const std::lock_guard lock(mutex_);
     std::erase_if(mappings_, [](const auto& entry) { return entry.second.expired(); });

@@ -1,4 +1,5 @@
-// With caching off, each block is a cudaMalloc of its own, so that compute-sanitizer sees its true bounds.
+// Serves requests while caching is off, as under PYTORCH_NO_CUDA_MEMORY_CACHING=1. Each block is then a
+// cudaMalloc of its own that bypasses the core, so that compute-sanitizer can catch accesses beyond its end.
 #pragma once
 
 #include <mutex>
