@@ -100,11 +100,13 @@ REPAGE_API int repage_adapter_set_line_finder(repage::adapter::SourceLines::Find
   return attempt([&] { repage::adapter::SourceLines::set_finder(finder); });
 }
 
-// Leaves `stats` as it is for a device that is not in use, and so never starts CUDA.
-REPAGE_API int repage_adapter_stats(int device, repage_stats* stats) {
+// Gives a device's statistics as JSON, valid until this thread asks again. It gives null for a device that
+// has not been opened, because opening it would start CUDA.
+REPAGE_API int repage_adapter_stats(int device, const char** json) {
   return attempt([&] {
-    if (requests->devices.count() == 0) return;
-    if (const auto* used = requests->devices.find(device)) check(repage_get_stats(used->core, stats));
+    *json = nullptr;
+    const auto* used = requests->devices.count() == 0 ? nullptr : requests->devices.find(device);
+    if (used != nullptr) check(repage_format_stats(used->core, REPAGE_FORMAT_JSON, json));
   });
 }
 

@@ -7,16 +7,16 @@ import ctypes
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
 import torch._dynamo
 from small_model import BATCHES, Training, has_learnt
 
-from repage import _build, _paths, _simulator
-from repage._torch import adapter
+from repage import _build, _paths, _simulator, _stats
 
 HALF = len(BATCHES) // 2
+REPAGE_FORMAT_JSON = 0
 
 
 class PoolOptions(ctypes.Structure):
@@ -49,11 +49,10 @@ class Memory:
         return pool
 
     def figures(self):
-        values = (c_uint64 * (1 + len(adapter.STATS_FIELDS)))()
-        values[0] = ctypes.sizeof(values)
-        self.call("get_stats", values)
+        report = c_char_p()
+        self.call("format_stats", REPAGE_FORMAT_JSON, byref(report))
         counters = _simulator.counters()
-        return dict(zip(adapter.STATS_FIELDS, values[1:], strict=True)) | {
+        return _stats.from_json(report.value) | {
             "driver_peak_device_bytes": counters.peak_device_bytes,
             "driver_peak_host_bytes": counters.peak_host_bytes,
         }

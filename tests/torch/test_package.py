@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 
 import repage
-from repage import _paths
-from repage._torch import adapter
+from repage import _paths, _stats
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,10 +22,9 @@ def test_there_is_one_version():
     assert repage.__version__ == library.repage_version().decode() == packaged
 
 
-def test_stats_has_the_fields_of_the_header():
-    header = (ROOT / "include/repage/repage.h").read_text()
-    body = re.search(r"typedef struct repage_stats \{(.*?)\}", header, re.DOTALL)[1]
-    assert tuple(re.findall(r"uint64_t (\w+);", body)) == adapter.STATS_FIELDS
+def test_stats_survive_a_pool_name_that_is_not_utf_8():
+    report = b'{"version":1,"device":0,"live_bytes":512,"pools":[{"name":"\xff","live_bytes":512}]}'
+    assert _stats.from_json(report) == {"live_bytes": 512}
 
 
 def test_only_one_file_knows_of_torchs_versions():

@@ -8,15 +8,7 @@ import sysconfig
 from collections.abc import Callable
 from typing import Any
 
-from repage import _build
-
-# In the order of repage_stats, after struct_size.
-STATS_FIELDS = (
-    *("live_bytes", "peak_live_bytes", "live_blocks", "pending_bytes", "held_bytes", "peak_held_bytes"),
-    *("spilled_bytes", "peak_spilled_bytes", "host_held_bytes", "sleeping_bytes", "allocations", "frees"),
-    *("cache_misses", "failed_requests", "moved_pages", "moved_bytes", "driver_calls", "driver_nanoseconds"),
-    *("stream_waits", "device_waits", "handles", "address_bytes", "metadata_bytes"),
-)
+from repage import _build, _stats
 
 _installed = False
 _configured: list[str] = []  # what configure() was given, oldest first
@@ -47,10 +39,9 @@ def call(function: str, *arguments: object) -> None:
 
 
 def stats(device: int) -> dict[str, int]:
-    figures = (ctypes.c_uint64 * (1 + len(STATS_FIELDS)))()
-    figures[0] = ctypes.sizeof(figures)
-    call("stats", device, figures)
-    return dict(zip(STATS_FIELDS, figures[1:], strict=True))
+    report = ctypes.c_char_p()
+    call("stats", device, ctypes.byref(report))
+    return _stats.from_json(report.value) if report.value else _stats.zeros()
 
 
 def any_graph() -> bool:

@@ -73,6 +73,16 @@ def stats_take_any_form_of_device():
             repage.stats(wrong)
 
 
+def stats_have_the_same_keys_in_the_same_order_for_used_and_unused_devices():
+    repage.install()
+    before_cuda = repage.stats(0)
+    with repage.region('a "tag"'):
+        _kept = block(4 * MIB)
+    used, unused = repage.stats(0), repage.stats(1)
+    assert list(before_cuda.items()) == list(unused.items()) == [(name, 0) for name in used]
+    assert used["live_bytes"] == 4 * MIB and all(type(figure) is int for figure in used.values())
+
+
 def an_unused_device_is_left_alone():
     repage.install()
     torch.cuda.set_device(1)
@@ -80,6 +90,7 @@ def an_unused_device_is_left_alone():
     retained = _simulator.counters().primary_context_retains
     torch.cuda.memory._record_memory_history(context=None)
     torch.cuda.memory_stats(0)
+    repage.stats(0)
     torch.cuda.reset_peak_memory_stats(0)
     torch.cuda.memory_snapshot()
     torch.cuda.empty_cache()
