@@ -1,6 +1,7 @@
 """`repage doctor` on simulated machines with each fault."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -31,6 +32,8 @@ def test_a_healthy_machine(run_repage):
         r"torch +2\.\d+\.\d+\S* for CUDA \d+\.\d+",
         r"compiler +\S+",
         r"adapter +serves tensors",
+        r"ok +cuBLAS +its workspaces are recognised",
+        r"ok +cuDNN +its workspaces are recognised",
     ]:
         assert re.search(expected, done.stdout)
 
@@ -78,10 +81,41 @@ def test_troubles_that_need_no_real_torch(torch, machine, expected, fake_torch, 
 
 def test_no_driver(tmp_path, run_repage):
     (tmp_path / "libcuda.so.1").touch()  # as in a container with no GPUs; it also hides a real driver
-    (trouble,) = troubles(
-        run_repage("doctor", env={"LD_LIBRARY_PATH": tmp_path}, check=False, simulated=False)
-    )
+    done = run_repage("doctor", env={"LD_LIBRARY_PATH": tmp_path}, check=False, simulated=False)
+    (trouble,) = troubles(done)
     assert re.match("FAULT driver There is no NVIDIA driver.* Fix: install NVIDIA's driver", trouble)
+    assert done.stdout.count("its workspaces are recognised") == 2
+
+
+def test_the_users_settings_do_not_disturb_the_test_of_workspaces(run_repage):
+    env = {"REPAGE_CONF": "vmm:off,limit:4MiB", "TORCH_CUDNN_V8_API_DISABLED": 1}
+    assert troubles(run_repage("doctor", env=env)) == []
+
+
+@pytest.fixture
+def doctor_with_backtrace(tmp_path, run_repage, child_environment):
+    """Runs the doctor with another body for glibc's backtrace(), by which the adapter reads the stack."""
+
+    def run(body):
+        source = f"#include <stdlib.h>\nint backtrace(void** frames, int most) {{ {body} }}"
+        compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "libstack.so"]
+        subprocess.run(compiler, input=source, text=True, cwd=tmp_path, check=True)
+        preloaded = f"{child_environment()['LD_PRELOAD']}:{tmp_path / 'libstack.so'}"
+        return troubles(run_repage("doctor", env={"LD_PRELOAD": preloaded}))
+
+    return run
+
+
+def test_workspaces_that_are_not_recognised(doctor_with_backtrace):
+    cublas, cudnn = doctor_with_backtrace("return 0;")  # no names, as in a torch that hides its symbols
+    assert re.match(r"warning cuBLAS Its workspaces are not recognised .*repage\.region", cublas)
+    assert re.match("warning cuDNN Its workspaces are not recognised .*spill", cudnn)
+
+
+def test_a_test_of_workspaces_that_breaks_is_not_taken_for_a_pass(doctor_with_backtrace):
+    cublas, cudnn = doctor_with_backtrace("_Exit(7);")
+    assert re.match(r"warning cuBLAS .* could not be tested \(exit code 7\)", cublas)
+    assert re.match(r"warning cuDNN .* could not be tested", cudnn)
 
 
 def test_several_faults_are_all_reported(fake_torch, run_repage):

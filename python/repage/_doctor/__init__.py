@@ -1,1 +1,1 @@
-"""`repage doctor`: `driver` and `pytorch` gather the facts, `checks` judges them."""
+"""`repage doctor`: `driver`, `pytorch` and `workspaces` gather the facts, `checks` judges them."""

@@ -4,10 +4,11 @@ import ctypes
 import os
 import subprocess
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 from repage import _build, _paths, _settings, _toolchain
-from repage._doctor import pytorch
+from repage._doctor import pytorch, workspaces
 from repage._doctor.driver import NO_DEVICE, Device, Driver, DriverError
 from repage._faults import Fault
 from repage._toolchain import Torch
@@ -16,6 +17,17 @@ from repage._units import format_bytes
 _DRIVER_FOR_CUDA = {12: "525", 13: "580"}  # the oldest NVIDIA driver series that runs each
 _INSTALL_DRIVER = "install NVIDIA's driver; in a container, pass the GPUs in (docker run --gpus all)"
 _TORCH_SITE = "(see pytorch.org)"
+# For each library: what goes wrong if its workspaces are taken for tensors, and how to avoid that.
+_UNRECOGNISED = {
+    "cuBLAS": (
+        "one that is made in a repage.region() sleeps with it, and matrix products then crash",
+        "run a matrix product on each thread and stream before entering a region",
+    ),
+    "cuDNN": (
+        "on a full card they spill to the host, which makes convolutions slow",
+        "leave spill off for convolutions",
+    ),
+}
 
 
 class Finding(NamedTuple):
@@ -128,7 +140,9 @@ def _adapter(torch: Torch, devices: list[Device]) -> Iterator[Finding]:
     else:
         yield _compiler(needed=False)
     install = adapter is not None and _repage().level == "ok"
-    trial = pytorch.run_trial(install, allocate=install and bool(devices))
+    with ThreadPoolExecutor() as beside:  # each trial spends some seconds importing torch
+        workspace_trial = beside.submit(workspaces.run_trial) if install else None
+        trial = pytorch.run_trial(install, allocate=install and bool(devices))
     if trial.architectures is None:
         yield Finding("FAULT", "torch", f"It cannot be imported: {trial.failure}", "reinstall torch")
         return
@@ -138,8 +152,23 @@ def _adapter(torch: Torch, devices: list[Device]) -> Iterator[Finding]:
     if trial.failure:
         fix = f"put right any fault above; failing that, delete {_paths.cache()} and run `repage build`"
         yield Finding("FAULT", "adapter", f"It does not work: {trial.failure}", fix)
-    elif install:
+    elif workspace_trial:
         yield Finding("ok", "adapter", f"{'serves tensors' if devices else 'loads'}, from {adapter}")
+        yield from _workspaces(workspace_trial.result())
+
+
+def _workspaces(trial: workspaces.Trial) -> Iterator[Finding]:
+    for library, (harm, precaution) in _UNRECOGNISED.items():
+        fix = f"use a version of torch that docs/install.md lists, or {precaution}"
+        if library not in trial.recognised:
+            text = f"Whether its workspaces are recognised could not be tested ({trial.failure})."
+            yield Finding("warning", library, text, fix)
+        elif trial.recognised[library]:
+            yield Finding("ok", library, "its workspaces are recognised")
+        else:
+            yield Finding(
+                "warning", library, f"Its workspaces are not recognised in this torch: {harm}.", fix
+            )
 
 
 def _no_kernels(torch: Torch, device: Device, architectures: list[str]) -> Finding:

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from repage import _launch
+from repage._torch.architectures import print_architectures
 
 _INSTALL = "; import repage; repage.install()"
 _ALLOCATE = "; block = torch.empty(1, device='cuda'); assert repage.stats(0)['live_bytes'], 'it is bypassed'"
@@ -22,7 +23,7 @@ def run_trial(install: bool, allocate: bool) -> Trial:
     program = "import torch" + (_INSTALL if install else "") + (_ALLOCATE if allocate else "")
     done = subprocess.run(
         [sys.executable, "-c", program],
-        env=_launch.environment(_print_architectures),
+        env=_launch.environment(print_architectures),
         capture_output=True,
         text=True,
         errors="replace",
@@ -30,12 +31,6 @@ def run_trial(install: bool, allocate: bool) -> Trial:
     found = re.search(r"^architectures (.*)$", done.stdout, re.MULTILINE)
     last_words = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
     return Trial(found[1].split() if found else None, last_words if done.returncode else "")
-
-
-def _print_architectures() -> None:
-    # torch.cuda.get_arch_list() is empty unless CUDA works, which is the thing in doubt.
-    flags = sys.modules["torch"]._C._cuda_getArchFlags() or ""
-    print("architectures", flags, flush=True)
 
 
 def has_kernels(architectures: list[str], capability: int) -> bool:

@@ -1,5 +1,5 @@
-"""Everything that imports torch. The rest of the package must work where torch is missing or broken.
+"""Everything that needs torch. The rest of the package must work where torch is missing or broken.
 
-`adapter` and `job` import torch only inside their functions. `repage run` names the hook in `job` before any
-torch is loaded, and that hook, which uses `adapter`, runs in the middle of the job's own `import torch`.
+Importing `job`, `adapter` or `architectures` does not import torch. They hold or serve hooks, which a command
+names without loading torch itself, and which then run inside a child's own `import torch`.
 """
