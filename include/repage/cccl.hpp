@@ -1,7 +1,11 @@
-// A pool of Repage as a CCCL memory resource, which RMM takes, and Thrust through RMM's allocator.
+// Makes a Repage pool into a memory resource of CCCL (cuda::mr). RMM accepts such a resource, and so does
+// Thrust through RMM's allocator:
 //
-// Needs CCCL 3 and the CUDA runtime. With CCCL 3.0, define LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE as
-// for any resource.
+//   repage::MemoryResource resource(allocator.make_pool("frames"));
+//   rmm::device_uvector<float> frame(count, stream, resource);
+//
+// This header needs CCCL 3 and the CUDA runtime. With CCCL 3.0, define
+// LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE, as for any other resource.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -17,11 +21,13 @@
 namespace repage {
 inline namespace v1 {
 
-// Copies share the pool and keep it alive. A request that does not fit throws a std::bad_alloc.
+// Copies of a resource share its pool, and keep it alive. A request that does not fit throws std::bad_alloc.
 class MemoryResource {
  public:
-  // Libraries destroy their streams without telling a resource, hence the default. Pass 0 as `flags` if
-  // every stream outlives the allocator or is forgotten first: streams then share memory without waiting.
+  // Libraries destroy their streams without telling a resource, so by default every request is flagged
+  // REPAGE_TRANSIENT_STREAM. Memory then passes between streams only after a wait for the whole device. To
+  // avoid those waits, pass 0 as `flags`. Every stream must then outlive the allocator, or be passed to
+  // Allocator::forget_stream before it is destroyed.
   explicit MemoryResource(const Pool& pool, std::uint64_t flags = REPAGE_TRANSIENT_STREAM)
       : pool_(pool), flags_(flags) {}
 
@@ -72,7 +78,8 @@ class MemoryResource {
     return stream.get();
   }
 
-  // Nobody can destroy the default stream, and the allocator's other users should not pay for the doubt.
+  // The default stream cannot be destroyed, so it is never marked as transient. The mark would also slow down
+  // the allocator's other users of that stream.
   std::uint64_t flags_for(cuda::stream_ref stream) const noexcept {
     const bool lasts = !stream.get() || stream == legacy();
     return lasts ? flags_ & ~std::uint64_t{REPAGE_TRANSIENT_STREAM} : flags_;
@@ -86,11 +93,12 @@ class MemoryResource {
     }
   }
 
-  // Any stream may use the result, so the work of its last owner must be over. The allocator's context must
-  // be current, as the wait is on that context's legacy stream.
+  // For the calls that take no stream. Any stream may use their result at once, so this allocates on the
+  // legacy default stream and then waits for it, in case the memory's previous owner still has work queued.
+  // That stream belongs to the current context, so the allocator's context must be current.
   void* take_idle(std::size_t size, std::size_t alignment) const {
     Block result = block(legacy(), size, alignment);
-    // Not stream_ref::wait(), which in CCCL 3.0 does nothing unless a CUDA compiler builds it.
+    // stream_ref::wait() would not do: in CCCL 3.0 it does nothing unless a CUDA compiler builds it.
     if (const cudaError_t error = cudaStreamSynchronize(cudaStreamLegacy); error != cudaSuccess) {
       throw Error(REPAGE_DRIVER_ERROR, cudaGetErrorString(error));
     }
@@ -99,8 +107,8 @@ class MemoryResource {
 
   void give(cuda::stream_ref stream, void* pointer) const noexcept {
     detail::report(repage_free_on(pool_.allocator_handle(), pointer, handle_of(stream)));
-    // The stream may be new to Repage, so an empty request says that it is transient. This comes second, as
-    // Repage drops a transient stream that has no memory.
+    // Repage may not have seen this stream before, so mark it as transient with a request for 0 bytes. That
+    // must come after the free, because Repage forgets a transient stream that has no memory.
     repage_request empty{};
     empty.struct_size = sizeof empty;
     empty.stream = handle_of(stream);

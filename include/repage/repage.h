@@ -1,10 +1,23 @@
-/* Repage's C interface. It needs no CUDA header.
+/* Repage's C interface: a stream-ordered allocator of CUDA device memory. It needs no CUDA header.
  *
- * Every function may be called from any thread, and none lets an exception out (but see
- * repage_torch_alloc). A call that fails changes nothing that the caller owns.
+ *   repage_allocator* allocator;
+ *   void* block;
+ *   repage_create(NULL, &allocator);                       (on device 0)
+ *   repage_allocate(allocator, 64 << 20, stream, &block);
+ *   ... launch kernels that use `block` on `stream` ...
+ *   repage_free(allocator, block);                         (they need not have finished)
+ *   repage_destroy(allocator);
  *
- * Structs start with struct_size, which the caller sets to sizeof the struct, with unused fields zero.
- * Later versions only append fields, so old programs keep working. */
+ * A block is the memory of one allocation, and is live until it is freed. Repage backs blocks with pages of
+ * physical memory through CUDA's virtual memory API, and keeps the pages after a free. Pages that nothing
+ * uses are idle. When a request fits no free range of addresses, Repage maps idle pages at addresses where it
+ * does fit. A live block never moves.
+ *
+ * Every function may be called from any thread. None lets an exception out, except repage_torch_alloc. A call
+ * that fails changes nothing that the caller owns.
+ *
+ * Each struct starts with struct_size. Set that to the size of the struct, and zero the fields that you do
+ * not use. Later versions only append fields, so a program keeps working with a newer library. */
 #ifndef REPAGE_REPAGE_H_
 #define REPAGE_REPAGE_H_
 
@@ -37,21 +50,22 @@ typedef enum repage_status {
   REPAGE_NO_DRIVER = 13,
   REPAGE_DRIVER_ERROR = 14,
   REPAGE_UNSUPPORTED = 15,
-  REPAGE_ASLEEP = 16,    /* the pool sleeps; wake it first */
+  REPAGE_ASLEEP = 16,    /* the pool is asleep; call repage_pool_wake first */
   REPAGE_CAPTURING = 17, /* not possible while a CUDA graph is being captured */
-  REPAGE_FORKED = 18,    /* the allocator belongs to the parent process */
+  REPAGE_FORKED = 18,    /* this is a forked child, and the allocator belongs to its parent */
   REPAGE_INTERNAL_ERROR = 19
 } repage_status;
 
-/* Such as "0.1.0". */
+/* The library's version, such as "0.1.0". */
 REPAGE_API const char* repage_version(void);
-/* Such as "double free". */
+/* A few words for a status, such as "double free". */
 REPAGE_API const char* repage_status_name(repage_status status);
-/* What this thread's last failed call had to say. Valid until its next failure. */
+/* The full message of this thread's last failed call. It is valid until another call fails on this thread. */
 REPAGE_API const char* repage_last_error(void);
 
 /* ---- Allocators ---- */
 
+/* An allocator manages memory on one device. Its pools (see below) divide that memory between users. */
 typedef struct repage_allocator repage_allocator;
 typedef struct repage_pool repage_pool;
 /* A CUstream or cudaStream_t. */
@@ -60,154 +74,186 @@ typedef void* repage_stream;
 typedef struct repage_options {
   size_t struct_size;
   int device;
-  void* context;        /* a CUcontext on that device that outlives the allocator; NULL: the primary one */
-  const char* settings; /* "key:value,key:value", applied after REPAGE_CONF; may be NULL */
+  void* context;        /* a CUcontext on that device that outlives the allocator; NULL for the primary one */
+  const char* settings; /* "key:value,key:value", applied after those in $REPAGE_CONF; may be NULL */
 } repage_options;
 
-/* An allocator that shares nothing with any other. NULL options mean device 0. */
+/* Creates an allocator that shares nothing with any other. With NULL options, it is on device 0. */
 REPAGE_API repage_status repage_create(const repage_options* options, repage_allocator** out);
-/* Waits for the device and gives everything back, live blocks, pools and buffers included. No other call
- * on the allocator may be under way. NULL is ignored. */
+/* Waits for the device, then gives all the allocator's memory back to the driver, including that of live
+ * blocks, pools and buffers. No other call on the allocator may be under way. NULL is ignored. */
 REPAGE_API repage_status repage_destroy(repage_allocator* allocator);
-/* The process-wide allocator of a device, which PyTorch uses too. It is never destroyed. */
+/* Gives the device's process-wide allocator: the one that every caller of this function shares, and that
+ * PyTorch uses when it runs on Repage. It is never destroyed. */
 REPAGE_API repage_status repage_device_allocator(int device, repage_allocator** out);
-/* Changes settings. With NULL: those of every process-wide allocator, present and future; that also checks
- * REPAGE_CONF, and needs no driver. */
+/* Changes an allocator's settings, as in repage_configure(allocator, "limit:20GiB,spill:8GiB").
+ *
+ * With a NULL allocator, it changes those of every process-wide allocator, including any created later. That
+ * form also checks the environment variable REPAGE_CONF for mistakes, and needs no driver. */
 REPAGE_API repage_status repage_configure(repage_allocator* allocator, const char* settings);
 
 /* ---- Blocks ---- */
 
+/* The flags of a request. */
 enum {
-  REPAGE_NO_SPILL = 1, /* fail rather than use host pages */
-  /* The stream may be destroyed without repage_forget_stream. Repage then never names it to the driver after
-   * this call, at a price: other streams get its memory only after a device-wide wait. After a
-   * repage_free_on, a request of size 0 says this of that stream. */
+  /* Under the `spill` setting, a request that does not fit on the device may spill: it is backed by host
+   * memory. This flag makes it fail instead. */
+  REPAGE_NO_SPILL = 1,
+  /* Marks the request's stream as transient: it may be destroyed without repage_forget_stream. Repage then
+   * never passes the stream to the driver after this call. The price is that other streams get its memory
+   * only after a wait for the whole device.
+   *
+   * To mark a stream that you have passed to repage_free_on, follow that call with a request for 0 bytes on
+   * the stream, with this flag. */
   REPAGE_TRANSIENT_STREAM = 2
 };
 
 typedef struct repage_request {
   size_t struct_size;
   size_t size;
-  size_t alignment; /* a power of two up to 2 MiB; 0: the default, 512 */
+  size_t alignment; /* a power of two up to 2 MiB, or 0 for the default of 512 */
   repage_stream stream;
-  repage_pool* pool; /* NULL: the default pool */
+  repage_pool* pool; /* NULL for the default pool */
   uint64_t flags;
 } repage_request;
 
-/* The block may be used at once by work on `stream`. Size 0 gives NULL. */
+/* Allocates a block from the default pool. Work on `stream` may use it at once. Size 0 gives NULL. */
 REPAGE_API repage_status repage_allocate(repage_allocator* allocator, size_t size, repage_stream stream,
                                          void** out);
+/* The same, with a choice of alignment, pool and flags. */
 REPAGE_API repage_status repage_allocate_with(repage_allocator* allocator, const repage_request* request,
                                               void** out);
-/* Frees after the work now queued on the block's own stream. NULL is ignored. */
+/* Frees a block in stream order, like cudaFreeAsync: the free takes effect after the work now queued on the
+ * stream that the block was allocated on. NULL is ignored. */
 REPAGE_API repage_status repage_free(repage_allocator* allocator, void* pointer);
-/* Frees after the work now queued on `stream`, which the caller has ordered after the block's allocation
- * and every use of it. */
+/* Frees a block after the work now queued on `stream` instead. The caller must have ordered `stream` after
+ * the block's allocation and after every use of it, for example with cudaStreamWaitEvent. */
 REPAGE_API repage_status repage_free_on(repage_allocator* allocator, void* pointer, repage_stream stream);
-/* Says that `stream` uses the block too: once freed, it is not reused until that stream has passed the free.
- */
+/* Tells Repage that work on `stream` uses the block too, like PyTorch's Tensor.record_stream. After the block
+ * is freed, it is not reused until `stream` has finished the work that was queued on it at the free. */
 REPAGE_API repage_status repage_record_stream(repage_allocator* allocator, void* pointer,
                                               repage_stream stream);
-/* Call before destroying a stream that the allocator has seen. Does not wait. Its live blocks stay valid;
- * free those that are used again with repage_free_on. */
+/* Call this before destroying a stream that the allocator has seen, since Repage may otherwise record an
+ * event on it later. It does not wait. The stream's live blocks stay valid; if you use one again, free it
+ * with repage_free_on. */
 REPAGE_API repage_status repage_forget_stream(repage_allocator* allocator, repage_stream stream);
-/* Gives idle memory back to the driver until at most `keep` idle bytes remain. Waits for pending frees,
- * unless no page could become idle. */
+/* Gives idle memory back to the driver, until at most `keep` idle bytes remain. It waits for streams that may
+ * still be using freed blocks, unless that could not make any page idle. */
 REPAGE_API repage_status repage_trim(repage_allocator* allocator, size_t keep);
-/* Maps `bytes` of idle memory now, for a pool or (NULL) the default one, so that requests find it ready. */
+/* Maps `bytes` of idle memory for a pool now, so that later requests find it ready. NULL is the default
+ * pool. */
 REPAGE_API repage_status repage_prewarm(repage_allocator* allocator, repage_pool* pool, size_t bytes);
 
-/* Called, outside Repage's lock, before a request fails for lack of memory or of budget. `over_budget` is
- * the pool whose budget is the obstacle, or NULL if the device is full. Free something and return nonzero to
- * have the request tried again. Requests made inside the callback do not call it again. The request
- * fails after 100 calls that free nothing. */
+/* An eviction callback gives the program a chance to free something, such as the oldest entry of a cache,
+ * before a request fails for lack of memory or of budget. Free something and return nonzero to have the
+ * request tried again, or return 0 to let it fail. It also fails after 100 calls that free nothing.
+ *
+ * `over_budget` is the pool whose budget is in the way, or NULL if the device is full. `shortfall` is the
+ * number of bytes that are missing.
+ *
+ * The callback runs outside Repage's lock. A request that it makes itself does not call it again. */
 typedef int (*repage_evict_fn)(void* user, repage_pool* over_budget, size_t shortfall);
 REPAGE_API repage_status repage_set_evict_callback(repage_allocator* allocator, repage_evict_fn callback,
                                                    void* user);
 
-/* ---- Pools ---- */
+/* ---- Pools ----
+ *
+ * A pool is a group of blocks that can have a name, a budget and statistics of its own, and can be put to
+ * sleep as a whole. A server might give one to each model. Every allocator also has a default pool. */
 
 typedef enum repage_pool_kind {
-  /* Idle pages move freely between this pool and the other shared ones. */
+  /* The usual kind. Idle pages move freely between this pool and the allocator's other shared pools. */
   REPAGE_POOL_SHARED = 0,
-  /* For blocks that a CUDA graph captures: every address stays backed until the pool is destroyed, and a
-   * block is reused only on the stream that freed it. */
+  /* For blocks that a CUDA graph captures. A replay uses their addresses even after they are freed, so every
+   * address keeps its memory until the pool is destroyed. A block is reused only on the stream that freed
+   * it. */
   REPAGE_POOL_GRAPH = 1,
-  /* Like a graph pool, but of ordinary cuMemAlloc memory, as legacy IPC and RDMA registration need. */
+  /* Like a graph pool, but its memory comes from cuMemAlloc. Legacy CUDA IPC (cudaIpcGetMemHandle) and RDMA
+   * registration need such memory. */
   REPAGE_POOL_PLAIN = 2
 } repage_pool_kind;
 
 typedef struct repage_pool_options {
   size_t struct_size;
-  const char* name; /* unique among live pools; up to 200 bytes, no control characters; NULL: unnamed */
-  size_t budget;    /* the most live bytes that the pool may hold; 0: no limit */
+  const char* name; /* unique among live pools, up to 200 bytes, no control characters; may be NULL */
+  size_t budget;    /* the most live bytes that the pool may hold, or 0 for no limit */
   repage_pool_kind kind;
 } repage_pool_options;
 
 REPAGE_API repage_status repage_pool_create(repage_allocator* allocator, const repage_pool_options* options,
                                             repage_pool** out);
-/* Ends the handle. The pool's live blocks stay valid until freed. A sleeping pool with live blocks is
- * refused. */
+/* Destroys a pool, after which `pool` must not be used. Its live blocks stay valid until they are freed. This
+ * fails for a pool that is asleep and has live blocks. */
 REPAGE_API repage_status repage_pool_destroy(repage_allocator* allocator, repage_pool* pool);
 
 typedef enum repage_sleep_mode { REPAGE_SLEEP_KEEP = 0, REPAGE_SLEEP_DISCARD = 1 } repage_sleep_mode;
 
-/* Waits for the device, then gives the pool's device memory back, keeping the contents on the host or not.
- * Nothing may touch its blocks until it wakes, though they may be freed. Does nothing to a sleeping pool.
- * The pool wakes with other physical pages, so register its blocks with NCCL or for RDMA again. */
+/* Puts a pool to sleep: waits for the device, then gives the pool's device memory back and keeps only the
+ * addresses. REPAGE_SLEEP_KEEP saves the contents in host memory, and REPAGE_SLEEP_DISCARD drops them. If the
+ * pool is already asleep, this does nothing.
+ *
+ * Until the pool wakes, its blocks may be freed, but nothing may read or write them. It wakes with other
+ * physical pages, so blocks that were registered with NCCL or for RDMA must be registered again. */
 REPAGE_API repage_status repage_pool_sleep(repage_allocator* allocator, repage_pool* pool,
                                            repage_sleep_mode mode);
-/* Restores the pool at the same addresses. After a failure it still sleeps, with its contents. */
+/* Backs a sleeping pool with device memory again, at the same addresses. If this fails, the pool stays asleep
+ * and keeps its contents. */
 REPAGE_API repage_status repage_pool_wake(repage_allocator* allocator, repage_pool* pool);
 
 /* ---- Growable buffers ---- */
 
-/* A range of addresses whose first part is backed, in whole pages, which never spill.
- * One thread at a time may resize or destroy a buffer;
- * repage_buffer_prepare may run beside a resize. A call that names another stream than the last one did
- * needs that stream to be ordered after the work queued on the last. */
+/* A buffer grows and shrinks without changing its address or copying, as a KV cache needs. It reserves
+ * addresses for its largest size, and backs only the first part of them, in whole pages. Those are always
+ * device pages: a buffer never spills to host memory.
+ *
+ * Only one thread at a time may resize or destroy a buffer, but repage_buffer_prepare may run at the same
+ * time as a resize. If a call names a different stream from the buffer's previous call, the caller must have
+ * ordered the new stream after the work queued on the old one. */
 typedef struct repage_buffer repage_buffer;
 
-/* Reserves addresses for `max_size` bytes and no memory. `pool` is a shared pool, or NULL. */
+/* Creates a buffer of size 0, which has addresses for `max_size` bytes and no memory. `pool` is a shared
+ * pool, or NULL for the default one. */
 REPAGE_API repage_status repage_buffer_create(repage_allocator* allocator, repage_pool* pool, size_t max_size,
                                               repage_buffer** out);
-/* Grows or shrinks in place. New bytes may be used at once by work on `stream`; bytes given up, prepared ones
- * included, are reused after the work now queued there. Growth into prepared memory takes no lock. */
+/* Grows or shrinks the buffer in place. After growing, work on `stream` may use the new bytes at once;
+ * growing into prepared memory takes no lock. Shrinking gives up the bytes beyond `size`, including prepared
+ * ones, and they are reused after the work now queued on `stream`. */
 REPAGE_API repage_status repage_buffer_resize(repage_buffer* buffer, size_t size, repage_stream stream);
-/* Backs the first `size` bytes ahead of need, for use on `stream`. They count against the pool's budget. */
+/* Backs the first `size` bytes ahead of need, for use on `stream`, without changing the buffer's size. These
+ * prepared bytes count against the pool's budget. */
 REPAGE_API repage_status repage_buffer_prepare(repage_buffer* buffer, size_t size, repage_stream stream);
 REPAGE_API void* repage_buffer_data(const repage_buffer* buffer);
 REPAGE_API size_t repage_buffer_size(const repage_buffer* buffer);
-/* Frees after the work now queued on `stream`. NULL is ignored. */
+/* Frees the buffer after the work now queued on `stream`. NULL is ignored. */
 REPAGE_API repage_status repage_buffer_destroy(repage_buffer* buffer, repage_stream stream);
 
 /* ---- Statistics ---- */
 
 typedef struct repage_stats {
   size_t struct_size;
-  uint64_t live_bytes; /* not yet freed: blocks rounded up to 512, buffers to whole pages */
+  uint64_t live_bytes; /* not yet freed; blocks are rounded up to 512 bytes, and buffers to whole pages */
   uint64_t peak_live_bytes;
   uint64_t live_blocks;
   uint64_t pending_bytes; /* freed, but other streams may still use them */
   uint64_t held_bytes;    /* device memory taken from the driver */
   uint64_t peak_held_bytes;
-  uint64_t spilled_bytes; /* of live and pending blocks, on host pages */
+  uint64_t spilled_bytes; /* of live and pending blocks that are backed by host memory */
   uint64_t peak_spilled_bytes;
-  uint64_t host_held_bytes; /* host pages, idle ones included */
+  uint64_t host_held_bytes; /* host memory taken for spilling, including idle pages */
   uint64_t sleeping_bytes;  /* device memory that waking every pool would take */
   uint64_t allocations;
   uint64_t frees;
-  uint64_t cache_misses;
-  uint64_t failed_requests; /* for lack of memory or of budget */
-  uint64_t moved_pages;     /* in units of the driver's granularity, usually 2 MiB */
-  uint64_t moved_bytes;
-  uint64_t driver_calls; /* those that create, map, unmap or release memory */
-  uint64_t driver_nanoseconds;
-  uint64_t stream_waits; /* times the host waited for one stream */
-  uint64_t device_waits; /* times it waited for the whole device */
-  uint64_t handles;      /* physical allocations held */
-  uint64_t address_bytes;
-  uint64_t metadata_bytes; /* host memory that this allocator's bookkeeping takes */
+  uint64_t cache_misses;       /* requests that their stream's free blocks could not serve */
+  uint64_t failed_requests;    /* those refused for lack of memory or of budget */
+  uint64_t moved_pages;        /* moved_bytes in units of the driver's granularity, usually 2 MiB */
+  uint64_t moved_bytes;        /* idle memory that was mapped at another address */
+  uint64_t driver_calls;       /* those that create, map, unmap or release memory */
+  uint64_t driver_nanoseconds; /* time spent in those calls */
+  uint64_t stream_waits;       /* times the host waited for one stream */
+  uint64_t device_waits;       /* times it waited for the whole device */
+  uint64_t handles;            /* physical allocations held, such as those of cuMemCreate */
+  uint64_t address_bytes;      /* address space reserved */
+  uint64_t metadata_bytes;     /* host memory that this allocator's bookkeeping takes */
 } repage_stats;
 
 typedef struct repage_pool_stats {
@@ -220,20 +266,24 @@ typedef struct repage_pool_stats {
 
 typedef enum repage_format { REPAGE_FORMAT_JSON = 0, REPAGE_FORMAT_PROMETHEUS = 1 } repage_format;
 
+/* Set out->struct_size before calling this or repage_get_pool_stats. */
 REPAGE_API repage_status repage_get_stats(repage_allocator* allocator, repage_stats* out);
-/* NULL means the default pool. */
+/* A NULL pool is the default pool. */
 REPAGE_API repage_status repage_get_pool_stats(repage_allocator* allocator, repage_pool* pool,
                                                repage_pool_stats* out);
-/* The statistics of the allocator and its named pools as text, valid until this thread calls this again. */
+/* Gives the statistics of the allocator and of its named pools as text. The text is valid until this thread
+ * calls this function again. */
 REPAGE_API repage_status repage_format_stats(repage_allocator* allocator, repage_format format,
                                              const char** out);
 
-/* ---- For torch.cuda.memory.CUDAPluggableAllocator ---- */
+/* ---- For torch.cuda.memory.CUDAPluggableAllocator ----
+ *
+ * That class takes the path of this library and the names of these two functions. */
 
-/* PyTorch does not check this result, so on failure it throws std::runtime_error and never returns NULL for
- * a nonzero size. Call it from C++ only. */
+/* PyTorch does not check the result, so this never returns NULL for a nonzero size. On failure it throws
+ * std::runtime_error instead. Call it from C++ only. */
 REPAGE_API void* repage_torch_alloc(size_t size, int device, void* stream);
-/* A failure is reported on standard error. */
+/* This has no way to return a failure, so it prints one on standard error. */
 REPAGE_API void repage_torch_free(void* pointer, size_t size, int device, void* stream);
 
 #ifdef __cplusplus

@@ -1,7 +1,13 @@
-// Repage for C++17 and later: a header-only layer over repage.h, whose comments give the full rules.
+// Repage for C++17 and later. This is a header-only layer over repage.h, whose comments define the terms and
+// give the full rules.
 //
-// Allocator and Pool are shared handles: copies name the same thing, any thread may use them, and the thing
-// lasts until its last handle, block and buffer have gone. Failures are thrown as repage::Error.
+//   repage::Allocator allocator(/*device=*/0);
+//   repage::Pool pool = allocator.make_pool("chat", /*budget=*/12ULL << 30);
+//   repage::Block block = pool.allocate(64 << 20, stream);  // freed in stream order at the end of its scope
+//
+// Allocator and Pool are shared handles, like std::shared_ptr. A copy refers to the same allocator or pool,
+// and any thread may use it. The allocator or pool lasts until its last handle, block and buffer have gone.
+// Failures are thrown as repage::Error.
 #pragma once
 
 #include <cstddef>
@@ -15,13 +21,14 @@
 namespace repage {
 inline namespace v1 {
 
+// A group of blocks and buffers with its own name, budget and statistics. Get one from an Allocator.
 class Pool {
  public:
-  // A move copies, so that no handle is ever empty.
+  // There are no move operations: moving a Pool copies it, so a handle is never empty.
   Pool(const Pool&) = default;
   Pool& operator=(const Pool&) = default;
 
-  // Work on `stream` may use the block at once. `alignment` and `flags` are those of repage_request.
+  // Allocates a block that work on `stream` may use at once. See repage_request for `alignment` and `flags`.
   [[nodiscard]] Block allocate(std::size_t size, repage_stream stream, std::size_t alignment = 0,
                                std::uint64_t flags = 0) const {
     repage_request request{};
@@ -34,17 +41,18 @@ class Pool {
     return Block(owner_, request);
   }
 
-  // An empty buffer: addresses for `max_size` bytes, and no memory yet.
+  // Creates a buffer of size 0 that can grow to `max_size` bytes. It has its addresses, and no memory yet.
   [[nodiscard]] GrowableBuffer make_buffer(std::size_t max_size, repage_stream stream) const {
     return GrowableBuffer(owner_, max_size, stream);
   }
 
-  // Maps idle memory now, so that requests find it ready.
+  // Maps `bytes` of idle memory now, so that later requests find it ready.
   void prewarm(std::size_t bytes) const {
     detail::check_request([&] { return repage_prewarm(allocator_handle(), handle(), bytes); });
   }
 
-  // Gives the pool's device memory back. Nothing may touch its blocks until wake().
+  // Gives the pool's device memory back to the driver, and keeps its addresses. Nothing may read or write its
+  // blocks until wake(). See repage_pool_sleep.
   void sleep(repage_sleep_mode mode = REPAGE_SLEEP_KEEP) const {
     detail::check(repage_pool_sleep(allocator_handle(), handle(), mode));
   }
@@ -59,7 +67,7 @@ class Pool {
     return stats;
   }
 
-  // For the C interface. The default pool's handle is null.
+  // The handles to pass to the C interface. The default pool's is null.
   repage_pool* handle() const noexcept { return owner_->handle(); }
   repage_allocator* allocator_handle() const noexcept { return owner_->allocator(); }
 
@@ -70,23 +78,26 @@ class Pool {
   std::shared_ptr<detail::PoolOwner> owner_;
 };
 
+// Manages memory on one device.
 class Allocator {
  public:
-  // An allocator that shares nothing with any other. `context` is a CUcontext on `device` that outlives the
-  // allocator and all its memory; null means the primary one.
+  // Creates an allocator that shares nothing with any other. `settings` is a text such as "limit:20GiB".
+  // `context` is null for the device's primary context, or else a CUcontext on `device` that outlives the
+  // allocator and all its memory.
   explicit Allocator(int device = 0, const std::string& settings = "", void* context = nullptr)
       : Allocator(std::make_shared<detail::AllocatorOwner>(options(device, settings, context))) {}
   Allocator(const Allocator&) = default;
   Allocator& operator=(const Allocator&) = default;
 
-  // The device's allocator that PyTorch uses too. It is never destroyed.
+  // The device's process-wide allocator, which PyTorch uses too when it runs on Repage. It is never
+  // destroyed.
   static Allocator process_wide(int device) {
     return Allocator(detail::AllocatorOwner::process_wide(device));
   }
 
   const Pool& default_pool() const noexcept { return default_pool_; }
 
-  // `budget` is the most live bytes that the pool may hold; 0 means no limit.
+  // Creates a pool. `budget` is the most live bytes that it may hold, or 0 for no limit.
   [[nodiscard]] Pool make_pool(const std::string& name, std::size_t budget = 0,
                                repage_pool_kind kind = REPAGE_POOL_SHARED) const {
     repage_pool_options options{};
@@ -97,13 +108,13 @@ class Allocator {
     return Pool(std::make_shared<detail::PoolOwner>(owner_, options));
   }
 
-  // Pool::allocate on the default pool.
+  // Short for default_pool().allocate().
   [[nodiscard]] Block allocate(std::size_t size, repage_stream stream, std::size_t alignment = 0,
                                std::uint64_t flags = 0) const {
     return default_pool_.allocate(size, stream, alignment, flags);
   }
 
-  // Call before destroying a stream that the allocator has seen.
+  // Call this before destroying a stream that the allocator has seen. See repage_forget_stream.
   void forget_stream(repage_stream stream) const { detail::check(repage_forget_stream(handle(), stream)); }
 
   // Gives idle memory back to the driver until at most `keep` idle bytes remain.
@@ -113,9 +124,13 @@ class Allocator {
     detail::check(repage_configure(handle(), whole(settings)));
   }
 
-  // The callback runs on the requesting thread, perhaps on several at once; an empty one turns eviction off.
-  // If it throws, the request's OutOfMemory carries that as its nested exception. It should not own a
-  // handle or memory of this allocator, which would then never be destroyed.
+  // Sets the eviction callback, which can free something before a request fails. An empty one turns that off.
+  //
+  // The callback runs on the thread that made the request, and may run on several threads at once. If it
+  // throws, the request throws OutOfMemory, with the callback's exception nested in it.
+  //
+  // It should capture this allocator's handles, blocks and buffers by reference only. The allocator owns the
+  // callback, so a callback that owned one of them would keep the allocator alive for ever.
   void on_shortage(EvictCallback callback) const { owner_->on_shortage(std::move(callback)); }
 
   repage_stats stats() const {
@@ -131,7 +146,7 @@ class Allocator {
     return text;
   }
 
-  // For the C interface.
+  // The handle to pass to the C interface.
   repage_allocator* handle() const noexcept { return owner_->handle(); }
 
  private:
@@ -147,7 +162,7 @@ class Allocator {
     return options;
   }
 
-  // C would silently see only the part before a NUL.
+  // The C interface would read a string only up to its first NUL, so one that contains a NUL is refused.
   static const char* whole(const std::string& text) {
     if (text.find('\0') == std::string::npos) return text.c_str();
     throw Error(REPAGE_INVALID_ARGUMENT, "a name or a setting holds a NUL character");

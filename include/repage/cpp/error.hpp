@@ -1,4 +1,4 @@
-// Part of repage/repage.hpp: failures as exceptions.
+// Part of repage/repage.hpp: the exceptions that stand for the C interface's statuses.
 #pragma once
 
 #include <cstdio>
@@ -11,6 +11,7 @@
 namespace repage {
 inline namespace v1 {
 
+// A call failed. what() is the message of repage_last_error().
 class Error : public std::runtime_error {
  public:
   Error(repage_status status, const char* message) : std::runtime_error(message), status_(status) {}
@@ -20,7 +21,7 @@ class Error : public std::runtime_error {
   repage_status status_;
 };
 
-// The request did not fit the device or its pool's budget. It may succeed once something is freed.
+// A request did not fit on the device, or within its pool's budget. It may succeed once something is freed.
 class OutOfMemory : public Error {
  public:
   using Error::Error;
@@ -38,18 +39,20 @@ inline void check(repage_status status) {
   throw Error(status, repage_last_error());
 }
 
-// For destructors, which must not throw.
+// Prints a failure on standard error. Destructors use this, since they must not throw.
 inline void report(repage_status status) noexcept {
   if (status != REPAGE_OK) std::fprintf(stderr, "%s\n", repage_last_error());
 }
 
-// What an eviction callback threw on this thread, kept here while the C frames return.
+// An exception cannot pass through the C library. So one that an eviction callback throws is kept here until
+// the call that ran the callback returns.
 inline thread_local std::exception_ptr eviction_failure;
 
-// Makes a call that may run the eviction callback.
+// Like check(call()), for a call that may run the eviction callback. If the callback threw and the request
+// did not fit, the callback's exception is nested in the OutOfMemory.
 template <class Call>
 void check_request(Call call) {
-  eviction_failure = nullptr;  // One may be left by a request made through the C interface.
+  eviction_failure = nullptr;  // A request made directly through the C interface may have left one.
   const repage_status status = call();
   const std::exception_ptr cause = std::exchange(eviction_failure, nullptr);
   if (cause && is_shortage(status)) {

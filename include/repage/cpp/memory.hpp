@@ -10,7 +10,8 @@
 namespace repage {
 inline namespace v1 {
 
-// Memory of a fixed size. The destructor frees it after the work then queued on its own stream.
+// Owns device memory of a fixed size, as std::unique_ptr would. Pool::allocate makes one. The destructor
+// frees the memory after the work then queued on the stream that it was allocated on.
 class Block {
  public:
   Block() = default;
@@ -26,24 +27,27 @@ class Block {
   void* data() const noexcept { return data_; }
   std::size_t size() const noexcept { return size_; }
 
-  // Says that `stream` uses the block too, so that the free waits for it as well.
+  // Tells Repage that work on `stream` uses the block too. After the free, the memory is not reused until
+  // that stream has caught up as well.
   void record_stream(repage_stream stream) const {
     if (data_) detail::check(repage_record_stream(pool_->allocator(), data_, stream));
   }
 
-  // Frees now, as the destructor would. After a failure the block is still held.
+  // Frees the memory now, as the destructor would. If this throws, the Block still owns it.
   void reset() {
     if (data_) detail::check(repage_free(pool_->allocator(), data_));
     forget();
   }
 
-  // Frees after the work queued on `stream`, which the caller has ordered after every use of the block.
+  // Frees the memory after the work now queued on `stream` instead. The caller must have ordered `stream`
+  // after every use of the block.
   void reset_on(repage_stream stream) {
     if (data_) detail::check(repage_free_on(pool_->allocator(), data_, stream));
     forget();
   }
 
-  // Hands the memory over, for repage_free. The caller keeps the allocator alive until then.
+  // Gives up ownership without freeing. The caller must pass the result to repage_free, and keep the
+  // allocator alive until then.
   [[nodiscard]] void* release() noexcept {
     void* data = data_;
     forget();
@@ -75,8 +79,12 @@ class Block {
   std::size_t size_ = 0;
 };
 
-// Memory that grows and shrinks in place, ordered on one stream, which must outlive it or be replaced with
-// set_stream(). Only prepare() may run beside another call on the same buffer, and only beside resize().
+// Owns device memory that grows and shrinks without changing its address. Pool::make_buffer makes one.
+//
+// Resizing and the final free are ordered on the buffer's stream. That stream must outlive the buffer, or be
+// replaced with set_stream().
+//
+// Calls on one buffer must not overlap, except that one thread may prepare() while another calls resize().
 class GrowableBuffer {
  public:
   GrowableBuffer() = default;
@@ -87,21 +95,22 @@ class GrowableBuffer {
   }
   ~GrowableBuffer() { detail::report(repage_buffer_destroy(handle_, stream_)); }
 
-  // The same for the buffer's whole life.
+  // The address is the same for the buffer's whole life.
   void* data() const noexcept { return handle_ ? repage_buffer_data(handle_) : nullptr; }
   std::size_t size() const noexcept { return handle_ ? repage_buffer_size(handle_) : 0; }
 
-  // Keeps the bytes that both sizes cover. After a failure the buffer is as it was.
+  // Keeps the contents up to the smaller of the old and new sizes. If this throws, the buffer is unchanged.
   void resize(std::size_t size) {
     detail::check_request([&] { return repage_buffer_resize(handle_, size, stream_); });
   }
 
-  // Backs the first `size` bytes ahead of need, so that growing into them costs no lock and no driver call.
+  // Gets memory for the first `size` bytes ahead of need. A later resize() into them takes no lock and makes
+  // no driver call.
   void prepare(std::size_t size) {
     detail::check_request([&] { return repage_buffer_prepare(handle_, size, stream_); });
   }
 
-  // The caller has ordered `stream` after all work on the old one.
+  // Moves the buffer to another stream. The caller must have ordered it after all the work on the old one.
   void set_stream(repage_stream stream) noexcept { stream_ = stream; }
 
  private:

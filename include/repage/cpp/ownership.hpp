@@ -1,5 +1,6 @@
-// Part of repage/repage.hpp: the owners of the C handles. Memory shares its pool's owner and a pool shares
-// its allocator's, so the objects of a program may be destroyed in any order.
+// Part of repage/repage.hpp: the objects that own the C interface's handles. A Block or GrowableBuffer holds
+// a shared_ptr to its PoolOwner, which holds one to its AllocatorOwner. So a program may destroy blocks,
+// pools and allocators in any order.
 #pragma once
 
 #include <cstddef>
@@ -14,13 +15,16 @@
 namespace repage {
 inline namespace v1 {
 
+// Tells an eviction callback why a request is about to fail.
 struct Shortage {
-  repage_pool*
-      over_budget;  // The handle() of the pool whose budget is the obstacle; null: the device is full.
+  // The handle() of the pool whose budget is in the way, or null if the device is full.
+  repage_pool* over_budget;
+  // How much is missing.
   std::size_t bytes;
 };
 
-// Frees something and returns true to have the request tried again.
+// An eviction callback frees something and returns true to have the request tried again, or returns false to
+// let it fail.
 using EvictCallback = std::function<bool(const Shortage&)>;
 
 namespace detail {
@@ -33,7 +37,8 @@ class AllocatorOwner {
   AllocatorOwner& operator=(const AllocatorOwner&) = delete;
   ~AllocatorOwner() { report(repage_destroy(handle_)); }
 
-  // Never destroyed: the library may call its eviction callback until the process ends.
+  // The one owner of a device's process-wide allocator. It is leaked on purpose, because the library may call
+  // its eviction callback until the process ends.
   static std::shared_ptr<AllocatorOwner> process_wide(int device) {
     static std::mutex mutex;
     static auto& owners = *new std::map<int, std::shared_ptr<AllocatorOwner>>;
@@ -46,7 +51,8 @@ class AllocatorOwner {
   repage_allocator* handle() const noexcept { return handle_; }
 
   void on_shortage(EvictCallback callback) {
-    // Declared before the lock, so that the old callback's captures die after it is released.
+    // After the swap below, `shared` holds the old callback. It is declared before the lock so that it is
+    // destroyed after the lock is released, since the destructors of its captures can do anything.
     auto shared = callback ? std::make_shared<const EvictCallback>(std::move(callback)) : nullptr;
     const std::lock_guard<std::mutex> lock(mutex_);
     check(repage_set_evict_callback(handle_, shared ? evict : nullptr, this));
@@ -76,7 +82,7 @@ class AllocatorOwner {
 
 class PoolOwner {
  public:
-  // The default pool, which has no handle.
+  // Stands for the default pool, whose handle is null.
   explicit PoolOwner(std::shared_ptr<AllocatorOwner> allocator) : allocator_(std::move(allocator)) {}
   PoolOwner(std::shared_ptr<AllocatorOwner> allocator, const repage_pool_options& options)
       : allocator_(std::move(allocator)) {
