@@ -100,6 +100,11 @@ REPAGE_API int repage_adapter_set_line_finder(repage::adapter::SourceLines::Find
   return attempt([&] { repage::adapter::SourceLines::set_finder(finder); });
 }
 
+// Takes the text of a change to PyTorch's allocator settings, on a torch that has no C++ hook for that.
+REPAGE_API int repage_adapter_on_torch_settings(const char* text) {
+  return attempt([&] { requests->plain_demands.on_settings(text); });
+}
+
 // Gives a device's statistics as JSON, valid until this thread asks again. It gives null for a device that
 // has not been opened, because opening it would start CUDA.
 REPAGE_API int repage_adapter_stats(int device, const char** json) {

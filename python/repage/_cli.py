@@ -4,7 +4,7 @@ Each subcommand is a module with `add_arguments(parser)` and `run(arguments) -> 
 imported, so that no command waits for another's dependencies.
 
 Three of them are in `repage_bench`, which is built on this package. So this module stands above both, and
-only `__main__` may import it. scripts/check_layers.py reads the names below as imports.
+in the package only `__main__` may import it. scripts/check_layers.py reads the names below as imports.
 """
 
 import argparse

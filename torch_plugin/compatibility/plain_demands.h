@@ -31,9 +31,8 @@ class PlainDemands {
     return expandable_off_ || (in_saver_region_ != nullptr && in_saver_region_());
   }
 
- private:
-  // Takes settings that were given at run time. expandable_segments:False in the environment is not treated
-  // as a demand, since it only repeats PyTorch's default.
+  // Takes settings that were given at run time. expandable_segments:False in the environment does not count,
+  // since it only repeats PyTorch's default.
   void on_settings(const std::string& text) {
     const std::optional<bool> expandable = TorchSettings(text).expandable_segments();
     if (!expandable) return;
@@ -46,6 +45,9 @@ class PlainDemands {
         "cudaMalloc memory, which cannot move or spill.");
   }
 
+ private:
+  // Before torch 2.10, each request reads PyTorch's latest settings. Of two changes between requests, this
+  // sees only the second, so the Python package also passes on each change that goes through Python.
   void poll() {
     const std::string text = last_settings();
     if (const std::lock_guard lock(mutex_); std::exchange(*polled_, text) == text) return;

@@ -20,6 +20,8 @@ def install() -> None:
     global _installed
     _call("install")
     _call("set_line_finder", _find_source_line)
+    if not _installed:
+        _pass_on_torch_settings()
     # A spawned child gets a copy of this, and unpickles it before its target's arguments. Those may hold CUDA
     # tensors, which only Repage can open.
     multiprocessing.current_process()._config["repage"] = _InstallWhenUnpickled()  # type: ignore[attr-defined]
@@ -77,6 +79,20 @@ def _call(function: str, *arguments: object) -> None:
 
         kind = {1: RuntimeError, 2: ValueError, 3: torch.OutOfMemoryError}[outcome]
         raise kind(_library().repage_adapter_error().decode(errors="replace"))
+
+
+def _pass_on_torch_settings() -> None:
+    """Before torch 2.10 the adapter has no hook for run-time settings, so this wraps their setter."""
+    import torch
+
+    name = "_cuda_cudaCachingAllocator_set_allocator_settings"  # the versions with a hook lack it
+    if set_settings := getattr(torch._C, name, None):
+
+        def set_and_pass_on(text: str | bytes) -> None:
+            set_settings(text)
+            _call("on_torch_settings", os.fsencode(text))
+
+        setattr(torch._C, name, set_and_pass_on)
 
 
 class _InstallWhenUnpickled:

@@ -55,6 +55,15 @@ def switching_expandable_segments_off_gives_plain_memory_until_they_are_on():
     assert standard_error().count("switched expandable_segments off") == 1
 
 
+def switching_them_on_counts_even_if_another_setting_follows_at_once():
+    repage.install()
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    assert _exports(block(4 * MIB))
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    torch.cuda.memory._set_allocator_settings("max_split_size_mb:512")
+    assert not _exports(block(4 * MIB))
+
+
 def with_expandable_segments_off_the_cache_is_given_up_when_short():
     repage.install()
     block(600 * MIB)
