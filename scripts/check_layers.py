@@ -33,13 +33,11 @@ LAYERS = [
     ["torch_plugin/base"],
     ["allocator/api"],
     ["allocator/report"],
-    ["allocator/device"],
     ["allocator/engine"],
     ["allocator/sharing"],
     ["allocator/policy"],
     ["allocator/heap"],
     ["allocator/streams"],
-    ["allocator/placement"],
     ["allocator/backing"],
     ["allocator/driver"],
     ["allocator/base"],
@@ -47,10 +45,6 @@ LAYERS = [
 ]
 SIMULATOR = "simulator"  # stands apart: it knows nothing of the product, nor the product of it
 DEPTH = {layer: depth for depth, layers in enumerate(LAYERS) for layer in layers}
-MAY_HAVE_CIRCLES = [
-    "allocator/api/registry.cpp",
-    "allocator/device",
-]
 PACKAGE, NEEDS_TORCH = "python/repage", "python/repage/_torch"
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
@@ -146,7 +140,7 @@ def circles(uses: Mapping[Path, Sequence[Use]]) -> Iterator[str]:
     steps: dict[Path, dict[Path, str]] = {}  # for each unit, the units that it uses, and where
     for path in uses:
         for line, used in uses[path]:
-            if unit_of(used) != unit_of(path) and not any(map(path.is_relative_to, MAY_HAVE_CIRCLES)):
+            if unit_of(used) != unit_of(path):
                 steps.setdefault(unit_of(path), {}).setdefault(unit_of(used), f"{path}:{line} uses {used}")
     while circle := find_circle(steps):
         pairs = list(itertools.pairwise(circle))
