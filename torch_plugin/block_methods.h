@@ -1,6 +1,7 @@
 // The CUDAAllocator methods that allocate and free blocks, and that empty or measure the cache.
 #pragma once
 
+#include "history/tap.h"
 #include "requests/requests.h"
 
 namespace repage::adapter {
@@ -47,6 +48,7 @@ class BlockMethods : public Base {
       const repage_status status =
           id == kDefaultPool ? repage_trim(device.core, 0) : repage_fw_drop_dead_pools(device.core);
       if (status == REPAGE_OK) device.statistics.count_flush();
+      if (status == REPAGE_OK && id == kDefaultPool) Tap::on_empty_cache(device.index);
       // Neither is an error: PyTorch's own emptyCache does nothing during a capture, and a MemPool may be
       // destroyed in a forked child.
       if (status != REPAGE_CAPTURING && status != REPAGE_FORKED) check(status);

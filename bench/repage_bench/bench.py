@@ -2,19 +2,23 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from repage._faults import Fault
-from repage_bench import devices, live, programs, progress, report, trace_file
+from repage_bench import devices, live, patterns, programs, progress, report, trace_file
+from repage_bench.layout import Layout
 from repage_bench.measure import Method, measure
 from repage_bench.replay import Figures, allocators, replayer
 from repage_bench.trace import Trace
 
 _PROGRAMS = programs.BUILT_IN | programs.HELD_OUT
+_NAMES = [*_PROGRAMS, *patterns.PATTERNS]
 _LARGEST_CARD = 2 << 40
+_LAG = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,14 +45,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--late",
         type=_whole(0, 1_000_000),
-        default=0,
         metavar="N",
-        help="streams finish their work N operations late; try 1000",
+        help=f"streams finish their work N operations late; with 0 they are always idle (default: {_LAG})",
     )
     devices.add_argument(
         parser, "simulated, since a replay fills the card; for --step-time, the GPU if there is one"
     )
     add("--held-out", action="store_true", help="take the four programs that the policy was not tuned on")
+    add("--patterns", action="store_true", help="take the six programs that leave small blocks among large")
     add(
         "--seed",
         type=_whole(0, 1 << 32),
@@ -66,16 +70,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     subjects = [*arguments.subjects, *(programs.HELD_OUT if arguments.held_out else ())]
+    subjects += patterns.PATTERNS if arguments.patterns else ()
     subjects = list(dict.fromkeys(subjects or programs.BUILT_IN))
     output = report.Output(arguments.output)
     device = devices.choose(arguments.device or (None if arguments.step_time else "simulated"))
     repeats = arguments.repeats or (1 if arguments.step_time else 3)
-    results = report.begin(device, lag=arguments.late, repeats=repeats, card=arguments.card)
+    lag = arguments.late if arguments.late is not None else 0 if arguments.step_time else _LAG
+    results = report.begin(device, lag=lag, repeats=repeats, card=arguments.card)
     if arguments.step_time:
         results["programs"] = _run_programs(subjects, arguments, device, repeats)
     else:
-        method = Method(arguments.late, repeats, arguments.card, shared_device=not device.simulated)
-        results["traces"] = _replay(_traces(subjects, arguments), device, method)
+        found = _traces(subjects, arguments)
+        results["layouts"] = [dataclasses.asdict(each) for each in found if isinstance(each, Layout)]
+        if traces := [each for each in found if isinstance(each, Trace)]:
+            method = Method(lag, repeats, arguments.card, on_gpu=not device.simulated)
+            results["traces"] = _replay(traces, device, method)
     output.write(results)
     return 0
 
@@ -101,20 +110,28 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
 
 
 def _job(name: str, arguments: argparse.Namespace) -> live.Job:
-    return live.Job(name, arguments.steps or 30, 1 if arguments.seed is None else arguments.seed)
+    return live.Job(name, arguments.steps or 30, _seed(arguments))
 
 
-def _traces(subjects: list[str], arguments: argparse.Namespace) -> list[Trace]:
+def _seed(arguments: argparse.Namespace) -> int:
+    return 1 if arguments.seed is None else arguments.seed
+
+
+def _traces(subjects: list[str], arguments: argparse.Namespace) -> list[Trace | Layout]:
     """Reads every file before anything slow begins, so that a bad one is reported at once."""
-    names = [each for each in subjects if each in _PROGRAMS and not os.path.isfile(each)]
+    names = [each for each in subjects if each in _NAMES and not os.path.isfile(each)]
     afresh = arguments.seed is not None or arguments.steps is not None
     if afresh and not names:
         raise Fault("--seed and --steps apply to programs, and only files were given.")
-    recorded = [name for name in names if afresh or name in programs.HELD_OUT]
-    found = {}
-    for subject in subjects:
-        if subject not in recorded:
-            found[subject] = [trace_file.stored(subject)] if subject in names else _load(subject, subjects)
+    recorded = [name for name in names if name in (_PROGRAMS if afresh else programs.HELD_OUT)]
+    if arguments.steps is not None and not recorded:
+        raise Fault("--steps does not apply to patterns, which have a fixed length.")
+    found = {subject: _load(subject, subjects) for subject in subjects if subject not in names}
+    for name in names:
+        if name in patterns.PATTERNS:
+            found[name] = [patterns.trace(name, _seed(arguments))]
+        elif name not in recorded:
+            found[name] = [trace_file.stored(name)]
     if recorded:
         live.check_ready(recorded)
     for name in progress.each(recorded, lambda name: f"recording {name}"):
@@ -122,12 +139,10 @@ def _traces(subjects: list[str], arguments: argparse.Namespace) -> list[Trace]:
     return [trace for subject in subjects for trace in found[subject]]
 
 
-def _load(subject: str, subjects: list[str]) -> list[Trace]:
+def _load(subject: str, subjects: list[str]) -> list[Trace | Layout]:
     path = Path(subject)
     if not os.path.lexists(path):
-        raise Fault(
-            f"{subject!r} is neither a file nor a program.", f"the programs are {', '.join(_PROGRAMS)}"
-        )
+        raise Fault(f"{subject!r} is neither a file nor a program.", f"the programs are {', '.join(_NAMES)}")
     unique = sum(Path(other).name == path.name for other in subjects) == 1
     return trace_file.load(path, path.name if unique else subject)
 
@@ -146,7 +161,7 @@ def _run_programs(
 ) -> list[Figures]:
     if unknown := [name for name in names if name not in _PROGRAMS]:
         raise Fault(
-            f"--step-time runs programs, and {unknown[0]!r} is not one.",
+            f"--step-time runs programs that compute, and {unknown[0]!r} is not one.",
             f"choose from {', '.join(_PROGRAMS)}",
         )
     if arguments.card or arguments.late:

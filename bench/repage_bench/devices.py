@@ -12,6 +12,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 # Expandable segments reserve more than the whole card's size for each stream.
 _SIMULATED_ADDRESS_SPACE = 96 << 40
+_REAL_SIZES = (80 * GIB, 180 * GIB)  # about those of an H100 and a B200
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,23 @@ EXPANDABLE = Allocator("expandable", "Expandable segments", "expandable_segments
 ASYNC = Allocator("cuda_malloc_async", "cudaMallocAsync", "backend:cudaMallocAsync")
 EVERYWHERE = (REPAGE, NATIVE, EXPANDABLE)
 LABELS = {allocator.key: allocator.label for allocator in (*EVERYWHERE, ASYNC)}
+
+
+@dataclass(frozen=True)
+class Card:
+    """The memory under a replay. A neighbour, such as another process, holds all of `whole` but `room`."""
+
+    room: int
+    whole: int  # a GPU has its own size, whatever this says
+
+    @staticmethod
+    def alone(size: int) -> "Card":
+        return Card(size, size)
+
+    @staticmethod
+    def shared(room: int) -> "Card":
+        """On the smallest real card that has so much. Beyond those, the card is as large as it must be."""
+        return Card(room, next((size for size in _REAL_SIZES if size >= room), room))
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def trace(job: Job) -> Trace:
         if not figures["completed"]:
             raise Fault(f"{job.program} could not be recorded: {figures['error']}")
         (part,) = Path(folder).iterdir()
-        return trace_file.load(part, job.program)[0]
+        return trace_file.of_program(part, job.program)
 
 
 def step_times(job: Job, allocators: list[Allocator], device: Device, repeats: int) -> Figures:

@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from repage_bench.devices import GIB
+from repage_bench.devices import EXPANDABLE, GIB, NATIVE, Card
 from repage_bench.replay import Figures, Replayer
 from repage_bench.trace import Trace
 
 TIGHT = 1.03
-_ROOM = 20
-_LEAST_ROOM = 8 * GIB
+_ROOM = 3  # a card "with room" has at least this many times the live peak
 _MOST_ROOM = 2048 * GIB
 _ALWAYS_TRIED = 1.05
-_TIMES = ("driver_ms", "warm_driver_ms", "mean_ns", "median_ns", "p99_ns", "worst_ns")
+_DRIVER_TIMES = ("driver_ms", "warm_driver_ms")
+_HOST_TIMES = ("mean_ns", "median_ns", "p99_ns", "worst_ns")
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,17 @@ class Method:
     lag: int  # operations by which streams finish late
     repeats: int  # of each timed run
     card: int | None  # the user's own, in bytes
-    shared_device: bool  # a GPU, on which two replays at once would take each other's memory
+    on_gpu: bool  # there driver time is measured, and two replays at once would take each other's memory
 
 
 def measure(trace: Trace, replayers: list[Replayer], method: Method) -> Figures:
     """Everything about one trace, on every allocator."""
     cards = {
-        "room": min(max(_ROOM * trace.peak_live, _LEAST_ROOM), _MOST_ROOM),
-        "tight": int(TIGHT * trace.peak_live),
+        "room": Card.alone(Card.shared(min(_ROOM * trace.peak_live, _MOST_ROOM)).whole),
+        "tight": Card.shared(int(TIGHT * trace.peak_live)),
     }
     if method.card is not None:
-        cards["card"] = method.card
+        cards["card"] = Card.alone(method.card)
     with tempfile.NamedTemporaryFile(prefix="repage-") as file:
         file.write(trace.words)
         file.flush()
@@ -43,15 +43,20 @@ def measure(trace: Trace, replayers: list[Replayer], method: Method) -> Figures:
         results = {each.allocator.key: {name: timed[name][each] for name in cards} for each in replayers}
 
         def search(each: Replayer) -> int | None:
-            def completes(card: int) -> bool:
-                return each.run(path, card, lag=method.lag)["completed"]
+            # PyTorch's allocator asks how far a stream has come only for blocks of record_stream. Without
+            # those, idle streams give it the same outcome several times sooner.
+            blind = each.allocator in (NATIVE, EXPANDABLE) and not trace.records_streams
+
+            def completes(room: int) -> bool:
+                return each.run(path, Card.shared(room), lag=0 if blind else method.lag)["completed"]
 
             return smallest_card(trace.peak_live, timed["room"][each], completes)
 
-        with ThreadPoolExecutor(1 if method.shared_device else len(replayers)) as pool:
+        with ThreadPoolExecutor(1 if method.on_gpu else len(replayers)) as pool:
             smallest = list(pool.map(search, replayers))
     return {
         "name": trace.name,
+        "kind": trace.kind,
         "operations": trace.operations,
         "streams": trace.streams,
         "peak_live_bytes": trace.peak_live,
@@ -93,16 +98,26 @@ def _cards(live: int) -> Iterator[int]:
         step += 1 if step < 20 else 4 if step < 200 else (200 + step) // 10
 
 
-def _timed(replayers: list[Replayer], path: Path, card: int, method: Method) -> dict[Replayer, Figures]:
-    """The least of each time. The allocators take turns, so that a slow spell hits them alike."""
+def _timed(replayers: list[Replayer], path: Path, card: Card, method: Method) -> dict[Replayer, Figures]:
+    """The figures of a run with late streams, but the host times of runs with idle ones.
+
+    Late streams need a write and waits between the operations, which would be timed with them. Each time is
+    the least of its repeats. The allocators take turns, so that a slow spell hits them alike.
+    """
+    late = [(method.lag, True)] * (method.repeats if method.on_gpu else 1) if method.lag else []
     runs: dict[Replayer, list[Figures]] = {each: [] for each in replayers}
-    for detailed in (True, False) * method.repeats:
+    for lag, detailed in late + [(0, True), (0, False)] * method.repeats:
         for each, done in runs.items():
             if not done or done[0]["completed"]:
-                done.append(each.run(path, card, lag=method.lag, detailed=detailed))
-    return {each: done[0] | _least_times(done) for each, done in runs.items()}
+                done.append(each.run(path, card, lag=lag, detailed=detailed))
+    return {
+        each: done[0]
+        | _least(done[: len(late)] or done, _DRIVER_TIMES)
+        | _least(done[len(late) :], _HOST_TIMES)
+        for each, done in runs.items()
+    }
 
 
-def _least_times(runs: list[Figures]) -> Figures:
-    times = {name: [run[name] for run in runs if name in run] for name in _TIMES}
+def _least(runs: list[Figures], names: tuple[str, ...]) -> Figures:
+    times = {name: [run[name] for run in runs if run["completed"] and name in run] for name in names}
     return {name: min(values) for name, values in times.items() if values}

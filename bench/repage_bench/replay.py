@@ -11,7 +11,7 @@ from typing import IO, Any
 from repage import _build
 from repage._faults import Fault
 from repage_bench import progress, trace_text
-from repage_bench.devices import ASYNC, EVERYWHERE, REPAGE, Allocator, Device
+from repage_bench.devices import ASYNC, EVERYWHERE, REPAGE, Allocator, Card, Device
 
 SOURCES = Path(__file__).parent / "cpp"
 _PARTS = ("main", "intercept")
@@ -28,11 +28,11 @@ class Replayer:
         self._server = server
         self._errors = errors
 
-    def run(self, operations: Path, card: int, *, lag: int = 0, detailed: bool = False) -> Figures:
-        """Replays a file of `Trace.words` on a card of so many bytes."""
+    def run(self, operations: Path, card: Card, *, lag: int = 0, detailed: bool = False) -> Figures:
+        """Replays a file of `Trace.words`."""
         assert self._server.stdin and self._server.stdout
         with contextlib.suppress(BrokenPipeError):
-            print(card, int(detailed), lag, operations, file=self._server.stdin, flush=True)
+            print(card.room, card.whole, int(detailed), lag, operations, file=self._server.stdin, flush=True)
         if answer := self._server.stdout.readline():
             return json.loads(answer)
         self._errors.seek(0)
@@ -69,7 +69,7 @@ def allocators(device: Device) -> list[Allocator]:
         file.write(trace_text.parse("probe", ["a 0 1 0"]).words)
         file.flush()
         try:
-            probe.run(Path(file.name), card=1 << 60)
+            probe.run(Path(file.name), Card.alone(1 << 60))
         except Fault as fault:
             progress.say(f"{fault}\nGoing on without {ASYNC.label}.")
             return list(EVERYWHERE)

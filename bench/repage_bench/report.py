@@ -37,6 +37,7 @@ def begin(device: Device, lag: int, repeats: int, card: int | None) -> Figures:
         "card_bytes": card,
         "traces": [],
         "programs": [],
+        "layouts": [],
     }
 
 
@@ -76,6 +77,13 @@ class Output:
 
 
 def markdown(results: Figures) -> Iterator[str]:
+    if results["traces"] or results["programs"]:
+        yield from _runs(results)
+    if results["layouts"]:
+        yield from tables.layouts(results["layouts"])
+
+
+def _runs(results: Figures) -> Iterator[str]:
     yield _preamble(results)
     if results["traces"]:
         yield from tables.replays(results["traces"])
@@ -97,5 +105,7 @@ def _preamble(results: Figures) -> str:
     elif results["simulated"]:
         lines.append("No kernel runs there, so step time is the host's alone and says nothing of a GPU's.")
     if results["late_operations"]:
-        lines.append(f"Streams finish their work {results['late_operations']:,} operations late.")
+        lines.append(
+            f"Streams finish {results['late_operations']:,} operations late, but are idle for host time."
+        )
     return "\n".join(lines)

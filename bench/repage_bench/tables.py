@@ -6,10 +6,19 @@ from collections.abc import Iterator, Sequence
 from repage_bench.devices import GIB, LABELS, MIB
 from repage_bench.measure import TIGHT
 from repage_bench.replay import Figures
+from repage_bench.trace_snapshot import HOW_TO_RECORD
 
 FAILED = "out of memory"
-_DRIVER = ("Driver calls", "Driver ms", "Device syncs", "Stream syncs")
+_DRIVER = ("Driver calls", "Driver ms", "Device waits", "Stream waits")
 _HOST = ("Mean ns", "Median ns", "p99 ns", "Worst µs")
+_LAYOUT = {
+    "Reserved": "reserved_bytes",
+    "Live": "live_bytes",
+    "Free in idle segments": "free_in_idle_segments_bytes",
+    "Free in private pools": "free_in_private_pools_bytes",
+    "Free in split segments": "free_in_split_segments_bytes",
+    "Of that, movable": "movable_bytes",
+}
 
 
 def size(count: int) -> str:
@@ -49,7 +58,7 @@ def replays(traces: list[Figures]) -> Iterator[str]:
     yield table(
         ["Trace (peak live)", "Allocator", "Smallest card / live", "Held / live", *_DRIVER, *_HOST], room
     )
-    yield f"### On a card of {TIGHT} times peak live"
+    yield f"### With {TIGHT} times peak live left by a neighbour"
     yield table(["Trace (peak live)", "Allocator", "Held / live", *_DRIVER, *_HOST], tight)
     if notes := [f"- {plain(trace['name'])}: {note}" for trace in traces for note in trace["notes"]]:
         yield "\n".join(notes)
@@ -72,6 +81,17 @@ def own_card(traces: list[Figures], card: int) -> Iterator[str]:
     yield f"### Does it fit in {size(used)}{'' if used == card else ', all that this GPU has free'}?"
     yield table(["Trace (peak live)", "Allocator", "Fits", "Smallest card"], rows, text_columns=3)
     yield "That is the memory left to the allocator: CUDA itself, NCCL and other processes take theirs first."
+
+
+def layouts(snapshots: list[Figures]) -> Iterator[str]:
+    rows = [[plain(each["name"]), *(size(each[key]) for key in _LAYOUT.values())] for each in snapshots]
+    yield "### Snapshots without history"
+    yield table(["Snapshot", *_LAYOUT], rows, text_columns=1)
+    yield (
+        "A split segment has a live block in it, so its free bytes serve only requests that fit in one "
+        "gap. Those in whole pages of 2 MiB are movable: Repage could map at most so much elsewhere.\n"
+        f"One moment does not show whether a job fits. That takes its history. {HOW_TO_RECORD}."
+    )
 
 
 def step_times(programs: list[Figures]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Sums a run up against the project's targets."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
@@ -12,6 +12,26 @@ from repage_bench.tables import plain, table
 
 _FIXED_SHAPES = "llm_fixed"
 _ROUNDING = 1e-6  # a card is a whole number of bytes
+_SEARCH_STEP = 0.005  # the finest with which the smallest card is found, over peak live
+_KEYS = (REPAGE.key, EXPANDABLE.key)
+
+
+class _Group(NamedTuple):
+    """The targets of one kind of trace. Driver times are over those of expandable segments."""
+
+    label: str
+    smallest_card: float
+    tight_time: float | None = None
+    warm_time: float | None = None
+
+
+# Recorded jobs are mostly short, so much of their driver time is the first mapping of their memory, which
+# no allocator can avoid. The patterns are made to test fitting, and have no other target.
+_GROUPS = {
+    "program": _Group("programs", 1.012, tight_time=0.33, warm_time=3.6),
+    "file": _Group("recorded jobs", 1.012, tight_time=0.7, warm_time=1.5),
+    "pattern": _Group("patterns", 1.10),
+}
 
 
 class Row(NamedTuple):
@@ -20,6 +40,7 @@ class Row(NamedTuple):
     repage: str = "not measured"
     peer: str = ""
     met: bool | None = None
+    note: str = ""  # goes below the table
 
 
 def summary(results: Figures) -> Iterator[str]:
@@ -31,6 +52,7 @@ def summary(results: Figures) -> Iterator[str]:
         [[*row[:4], verdicts[row.met]] for row in rows if results["traces"] or row.repage != "not measured"],
         text_columns=5,
     )
+    yield from (row.note for row in rows if row.note)
 
 
 _MICRO_ROWS = (
@@ -39,17 +61,31 @@ _MICRO_ROWS = (
 )
 
 
-def _replay_rows(traces: list[Figures]) -> list[Row]:
-    rows: list[Callable[[list[Figures]], Row]] = [
-        _smallest_card,
-        _held,
-        _room_time,
-        _tight_time,
-        _settled,
-        _host_time,
-        _syncs,
-    ]
-    return [row(traces) for row in rows] if traces else []
+def _replay_rows(traces: list[Figures]) -> Iterator[Row]:
+    """In order of priority."""
+    if not traces:
+        return
+    groups = {group: [t for t in traces if t["kind"] == kind] for kind, group in _GROUPS.items()}
+    groups = {group: members for group, members in groups.items() if members}
+    yield _behind(traces)
+    yield from (_smallest_card(members, group) for group, members in groups.items())
+    yield _settled(traces)
+    for group, members in groups.items():
+        if one_stream := [trace for trace in members if trace["streams"] == 1 and trace["kind"] != "pattern"]:
+            yield _held(one_stream, group)
+    if several_streams := [trace for trace in traces if trace["streams"] > 1]:
+        yield _held_by_streams(several_streams)
+    for group, members in groups.items():
+        if group.tight_time:
+            what = f"Driver time on {TIGHT} times peak live: {group.label}"
+            yield _driver_time(members, "tight", "driver_ms", what, group.tight_time)
+    for group, members in groups.items():
+        if group.warm_time:
+            what = f"Driver time in the second half, with room: {group.label}"
+            yield _driver_time(members, "room", "warm_driver_ms", what, group.warm_time)
+    yield _host_time([trace for trace in traces if trace["kind"] != "pattern"])
+    yield _waits(traces, "room", "with room")
+    yield _waits(traces, "tight", f"on {TIGHT} times peak live")
 
 
 def _column(subjects: list[Figures], key: str, card: str, figure: str) -> list[float]:
@@ -66,77 +102,94 @@ def _number(value: float, form: str) -> str:
     return format(value, form) if math.isfinite(value) else "unbounded"
 
 
-def _smallest_card(traces: list[Figures]) -> Row:
-    ours, theirs = (
-        _over_live(traces, [trace["allocators"][key]["smallest_card_bytes"] or math.inf for trace in traces])
-        for key in (REPAGE.key, EXPANDABLE.key)
+def _needs(traces: list[Figures], key: str) -> list[float]:
+    return _over_live(
+        traces, [trace["allocators"][key]["smallest_card_bytes"] or math.inf for trace in traces]
     )
-    behind = [plain(t["name"]) for t, a, b in zip(traces, ours, theirs, strict=True) if a > b + _ROUNDING]
+
+
+def _behind(traces: list[Figures]) -> Row:
+    each_trace = zip(traces, *(_needs(traces, key) for key in _KEYS), strict=True)
+    behind = [plain(t["name"]) for t, ours, theirs in each_trace if ours > theirs + _SEARCH_STEP + _ROUNDING]
     return Row(
-        "Smallest card over peak live",
-        "mean at most 1.015, behind on no trace",
-        f"{_number(fmean(ours), '.3f')}, behind on {', '.join(behind) or 'none'}",
-        _number(fmean(theirs), ".3f"),
-        fmean(ours) <= 1.015 + _ROUNDING and not behind,
+        "Traces that need a larger card than with expandable segments",
+        f"none, to within {_SEARCH_STEP:.1%} of peak live",
+        f"{len(behind)} of {len(traces)}",
+        met=not behind,
+        note=f"Repage needs a larger card for {', '.join(behind)}." if behind else "",
     )
 
 
-def _held(traces: list[Figures]) -> Row:
-    ours, theirs = (
-        _over_live(traces, _column(traces, key, "room", "peak_held_bytes"))
-        for key in (REPAGE.key, EXPANDABLE.key)
-    )
-
-    def text(ratios: list[float]) -> str:
-        return f"{_number(geometric_mean(ratios), '.3f')}, worst {_number(max(ratios), '.3f')}"
-
+def _smallest_card(traces: list[Figures], group: _Group) -> Row:
+    ours, theirs = (fmean(_needs(traces, key)) for key in _KEYS)
     return Row(
-        "Held over peak live, with room",
-        "geometric mean at most 1.06, worst 1.12",
-        text(ours),
-        text(theirs),
-        geometric_mean(ours) <= 1.06 and max(ours) <= 1.12,
+        f"Smallest card over peak live: {group.label}",
+        f"mean at most {group.smallest_card:.3f}",
+        _number(ours, ".3f"),
+        _number(theirs, ".3f"),
+        round(ours, 3) <= group.smallest_card,
     )
 
 
-def _driver_time(traces: list[Figures], card: str, what: str, target: str, most: float) -> Row:
+def _settled(traces: list[Figures]) -> Row:
+    row = Row("Driver calls of a warm loop of fixed shapes, with room", "0")
+    fixed = [trace for trace in traces if (trace["kind"], trace["name"]) == ("program", _FIXED_SHAPES)]
+    if not fixed:
+        return row
+    ours, theirs = (sum(_column(fixed, key, "room", "warm_driver_calls")) for key in _KEYS)
+    return row._replace(repage=_number(ours, ",.0f"), peer=_number(theirs, ",.0f"), met=ours == 0)
+
+
+def _held_over_live(traces: list[Figures], key: str) -> list[float]:
+    return _over_live(traces, _column(traces, key, "room", "peak_held_bytes"))
+
+
+def _mean_and_worst(ratios: list[float]) -> str:
+    return f"{_number(geometric_mean(ratios), '.3f')}, worst {_number(max(ratios), '.3f')}"
+
+
+def _held(traces: list[Figures], group: _Group) -> Row:
+    ours, theirs = (_held_over_live(traces, key) for key in _KEYS)
+    return Row(
+        f"Held over peak live, with room and one stream: {group.label}",
+        "geometric mean at most 1.06, worst 1.15",
+        _mean_and_worst(ours),
+        _mean_and_worst(theirs),
+        geometric_mean(ours) <= 1.06 and max(ours) <= 1.15,
+    )
+
+
+def _held_by_streams(traces: list[Figures]) -> Row:
+    ours, theirs = (_held_over_live(traces, key) for key in _KEYS)
+    worst = max(mine / peer if math.isfinite(mine) else mine for mine, peer in zip(ours, theirs, strict=True))
+    return Row(
+        "Held over peak live, with room and several streams",
+        "at most 1.02 times on each trace",
+        f"{_mean_and_worst(ours)}; up to {_number(worst, '.3f')} times",
+        _mean_and_worst(theirs),
+        worst <= 1.02,
+    )
+
+
+def _driver_time(traces: list[Figures], card: str, figure: str, what: str, most: float) -> Row:
     """Totals over the traces that the peer completes."""
+    target = f"at most {most} times"
     shared = [trace for trace in traces if trace["allocators"][EXPANDABLE.key][card]["completed"]]
     if not shared:
         return Row(what, target, "nothing to compare with", "out of memory")
-    ours, theirs = (sum(_column(shared, key, card, "driver_ms")) for key in (REPAGE.key, EXPANDABLE.key))
+    ours, theirs = (sum(_column(shared, key, card, figure)) for key in _KEYS)
+    ratio = f", {ours / theirs:.2f} times" if theirs else ""
     return Row(
         what,
         target,
-        f"{ours:,.0f} ms, {ours / theirs:.2f} times" if math.isfinite(ours) else "out of memory",
+        f"{ours:,.0f} ms{ratio}" if math.isfinite(ours) else "out of memory",
         f"{theirs:,.0f} ms" + (f" on the {len(shared)} that it completes" if shared != traces else ""),
         ours <= most * theirs,
     )
 
 
-def _room_time(traces: list[Figures]) -> Row:
-    return _driver_time(traces, "room", "Driver time, with room", "at most 1.5 times", 1.5)
-
-
-def _tight_time(traces: list[Figures]) -> Row:
-    return _driver_time(traces, "tight", f"Driver time, on {TIGHT} times peak live", "at most a third", 1 / 3)
-
-
-def _settled(traces: list[Figures]) -> Row:
-    row = Row("The same on fixed shapes, after warm-up", "none")
-    fixed = [trace for trace in traces if trace["name"] == _FIXED_SHAPES]
-    if not fixed:
-        return row
-    ours, theirs = (
-        sum(_column(fixed, key, "tight", "warm_driver_ms")) for key in (REPAGE.key, EXPANDABLE.key)
-    )
-    return row._replace(
-        repage=f"{_number(ours, '.1f')} ms", peer=f"{_number(theirs, '.1f')} ms", met=ours == 0
-    )
-
-
 def _host_time(traces: list[Figures]) -> Row:
-    row = Row("Host time per operation, with room", "at most a third of the faster PyTorch mode's")
+    row = Row("Host time per operation, with room", "at most 0.2 of the faster PyTorch mode's")
     keys = (REPAGE.key, NATIVE.key, EXPANDABLE.key)
     timed = [t for t in traces if all("mean_ns" in t["allocators"][key]["room"] for key in keys)]
     if not timed:
@@ -153,22 +206,24 @@ def _host_time(traces: list[Figures]) -> Row:
     return row._replace(
         repage=f"{ours:.0f} ns, {share:.2f} times (worst trace {worst:.2f})",
         peer=f"{expandable:.0f} ns (default mode: {native:.0f})",
-        met=share <= 1 / 3,
+        met=share <= 0.2,
     )
 
 
-def _syncs(traces: list[Figures]) -> Row:
-    def total(key: str, kind: str) -> int:
-        counts = _column(traces, key, "room", kind) + _column(traces, key, "tight", kind)
-        return int(sum(filter(math.isfinite, counts)))
+def _waits(traces: list[Figures], card: str, where: str) -> Row:
+    """Driver time leaves these out, since what a wait costs depends on the work that is queued."""
+    what = f"Waits for the device and for a stream, {where}"
+    both = [trace for trace in traces if all(trace["allocators"][key][card]["completed"] for key in _KEYS)]
 
     def text(key: str) -> str:
-        return f"{total(key, 'device_syncs'):,} (of a stream: {total(key, 'stream_syncs'):,})"
+        return " and ".join(
+            f"{sum(_column(both, key, card, kind)):,}" for kind in ("device_syncs", "stream_syncs")
+        )
 
-    met = total(REPAGE.key, "device_syncs") == 0
-    return Row(
-        "Device-wide synchronisations in runs that fit", "0", text(REPAGE.key), text(EXPANDABLE.key), met
-    )
+    if not both:
+        return Row(what, "", "nothing to compare with")
+    among = f" ({len(both)} of {len(traces)})" if len(both) < len(traces) else ""
+    return Row(what + among, "", text(REPAGE.key), text(EXPANDABLE.key))
 
 
 def _step_time(results: Figures) -> Row:

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Literal
 
 MOST_LIVE_BYTES = 1 << 40
 MOST_STREAMS = 256
@@ -10,7 +11,10 @@ MOST_STREAMS = 256
 # than this has recovered, as cuDNN and batch-size finders do, and did not need that memory.
 CLEAN_UP_ALLOCATIONS = 100
 
-ALLOCATE, FREE, USE = range(3)
+ALLOCATE, FREE, USE, EMPTY_CACHE = range(4)
+
+Kind = Literal["program", "pattern", "file"]
+"""Where a trace came from. Each kind has its own targets."""
 
 
 class TraceError(ValueError):
@@ -24,6 +28,8 @@ class Trace:
     peak_live: int
     streams: int
     notes: tuple[str, ...]
+    records_streams: bool  # whether any block is used on a second stream
+    kind: Kind = "file"
 
     @property
     def operations(self) -> int:
@@ -39,6 +45,7 @@ class TraceBuilder:
         self._spare_slots: list[int] = []
         self._streams = {0: 0}
         self._live = self._peak = self._allocations = self._failures = 0
+        self._records_streams = False
         self._last_failure: _Failure | None = None
 
     def allocate(self, block: Hashable, size: int, stream: int) -> None:
@@ -64,6 +71,10 @@ class TraceBuilder:
     def use(self, block: Hashable, stream: int) -> None:
         """Another stream uses the block, as `Tensor.record_stream` says."""
         self._words.extend(_encode(USE, self._find(block)[0], self._stream(stream), 0))
+        self._records_streams = True
+
+    def empty_cache(self) -> None:
+        self._words.extend(_encode(EMPTY_CACHE, 0, 0, 0))
 
     def fail(self, size: int, stream: int) -> None:
         """A request ran out of memory."""
@@ -85,7 +96,7 @@ class TraceBuilder:
             notes += (f"Failed requests that the program recovered from are left out: {self._failures}.",)
         if not self._peak:
             raise TraceError("it holds no allocation")
-        return Trace(name, self._words, self._peak, len(self._streams), notes)
+        return Trace(name, self._words, self._peak, len(self._streams), notes, self._records_streams)
 
     def _replay(self, failure: "_Failure") -> None:
         if failure.live > MOST_LIVE_BYTES:

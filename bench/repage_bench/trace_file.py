@@ -1,6 +1,7 @@
 """Opens a trace by its contents: text or a snapshot, compressed or not."""
 
 import contextlib
+import dataclasses
 import gzip
 import io
 import lzma
@@ -10,6 +11,7 @@ from typing import Any
 
 from repage._faults import Fault
 from repage_bench import trace_snapshot, trace_text
+from repage_bench.layout import Layout
 from repage_bench.trace import Trace, TraceError
 
 STORED = Path(__file__).parent / "traces"
@@ -20,11 +22,17 @@ _PICKLE = b"\x80"
 
 def stored(program: str) -> Trace:
     """The trace of a built-in program."""
-    return load(STORED / f"{program}.trace.xz", program)[0]
+    return of_program(STORED / f"{program}.trace.xz", program)
 
 
-def load(path: Path, name: str) -> list[Trace]:
-    """The file's traces. Only a snapshot of several devices has more than one."""
+def of_program(path: Path, program: str) -> Trace:
+    (trace,) = load(path, program)
+    assert isinstance(trace, Trace)
+    return dataclasses.replace(trace, kind="program")
+
+
+def load(path: Path, name: str) -> list[Trace | Layout]:
+    """The file's trace. A snapshot has one for each device, or just a layout where it has no history."""
     try:
         with contextlib.ExitStack() as files:
             file: Any = files.enter_context(open(path, "rb"))

@@ -5,10 +5,17 @@ from collections.abc import Callable, Iterable
 from repage_bench.trace import Trace, TraceBuilder, TraceError
 
 HEADER = "repage-trace"
-VERSION = 1
+VERSIONS = ("1", "2")  # the second added `e`
 LONGEST_LINE = 4096
 
-_FORMS = {"a": "a ID BYTES STREAM", "f": "f ID", "u": "u ID STREAM", "x": "x BYTES STREAM", "s": "s"}
+_FORMS = {
+    "a": "a ID BYTES STREAM",
+    "f": "f ID",
+    "u": "u ID STREAM",
+    "x": "x BYTES STREAM",
+    "e": "e",
+    "s": "s",
+}
 _WORDS = {kind: len(form.split()) for kind, form in _FORMS.items()}
 
 
@@ -19,6 +26,7 @@ def parse(name: str, lines: Iterable[str]) -> Trace:
         "f": builder.free,
         "u": builder.use,
         "x": builder.fail,
+        "e": builder.empty_cache,
         "s": lambda: None,
     }
     headed = False
@@ -43,8 +51,10 @@ def parse(name: str, lines: Iterable[str]) -> Trace:
 def _check_header(words: list[str], headed: bool) -> None:
     if headed:
         raise TraceError("a second trace starts here; keep each in a file of its own")
-    if words[1:] != [str(VERSION)]:
-        raise TraceError(f"this Repage reads version {VERSION} of the format; a later one needs an upgrade")
+    if " ".join(words[1:]) not in VERSIONS:
+        raise TraceError(
+            f"this Repage reads the format up to version {VERSIONS[-1]}; a later one needs an upgrade"
+        )
 
 
 def _numbers(words: list[str]) -> list[int]:

@@ -1,11 +1,13 @@
 """`repage record`, and traces from real PyTorch processes."""
 
+import json
 import signal
 import textwrap
 
 import pytest
 
 from repage_bench import record, trace_file
+from repage_bench.trace import EMPTY_CACHE
 
 MIB = 1 << 20
 PRELUDE = """
@@ -47,6 +49,21 @@ def test_a_job_that_dies_of_out_of_memory_leaves_its_whole_trace(recorded, tmp_p
     assert kept[2:] == [str(300 * MIB), "0"] and handed[2] == str(20 * MIB) and handed[3] != "0"
     assert rest[:3] == [["u", handed[1], "0"], ["f", handed[1]], ["x", str(1000 * MIB), "0"]]
     assert trace_file.load(tmp_path / "run.trace", "run")[0].peak_live == 1300 * MIB
+
+
+def test_empty_cache_is_recorded_and_makes_the_trace_version_2(recorded, tmp_path):
+    script = """
+        torch.cuda.init()
+        torch.cuda.empty_cache()
+        take(30)
+        torch.cuda.empty_cache()
+        pool = torch.cuda.MemPool()
+        del pool  # which empties its own cache alone
+        take(40)
+    """
+    assert recorded(script, devices=2).returncode == 0
+    header, *lines = (tmp_path / "run.trace").read_text().splitlines()
+    assert header == "repage-trace 2" and [line[0] for line in lines] == list("afeaf")
 
 
 def test_each_rank_and_device_gets_a_file_even_when_the_job_is_killed(recorded, tmp_path):
@@ -124,3 +141,35 @@ def test_a_real_snapshot_with_a_short_history_is_read(run_python, tmp_path, repa
     run_python(PRELUDE + textwrap.dedent(script), repage=repage, cwd=tmp_path, capacity=1024 * MIB)
     (trace,) = trace_file.load(tmp_path / "oom.pickle", "oom")
     assert trace.peak_live == 1700 * MIB and "older than the history" in trace.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("repage", "settings"),
+    [(False, "expandable_segments:False"), (False, "expandable_segments:True"), (True, "")],
+)
+def test_a_real_snapshot_has_its_empty_cache_calls_and_not_its_retries(
+    run_python, run_repage, tmp_path, repage, settings
+):
+    script = """
+        torch.cuda.memory._record_memory_history(stacks="python")
+        for step in range(8):
+            take(256 + 64 * step)
+            torch.cuda.empty_cache()
+        print(torch.cuda.max_memory_reserved())
+        torch.cuda.memory._dump_snapshot("emptied.pickle")
+        first, second = take(400), take(400)
+        del first
+        take(500)  # which fits only with the memory of the first
+        torch.cuda.memory._dump_snapshot("retried.pickle")
+    """
+    environment = {"PYTORCH_CUDA_ALLOC_CONF": settings}
+    done = run_python(
+        PRELUDE + textwrap.dedent(script), repage=repage, env=environment, cwd=tmp_path, capacity=1024 * MIB
+    )
+    (trace,) = trace_file.load(tmp_path / "retried.pickle", "")
+    assert [word >> 48 for word in trace.words[1::2]].count(EMPTY_CACHE) == 8 and not trace.notes
+    if not repage:
+        run_repage("bench", "--repeats", 1, "emptied.pickle", cwd=tmp_path, simulated=False)
+        results = json.loads((tmp_path / "repage-bench.json").read_text())["traces"][0]["allocators"]
+        run = results["expandable" if "True" in settings else "native"]["room"]
+        assert run["peak_held_bytes"] == int(done.stdout) < 750 * MIB

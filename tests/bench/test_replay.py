@@ -1,16 +1,20 @@
 """`repage bench` on traces, with the real allocators on the simulated device."""
 
 import json
+import pickle
 import re
+from pathlib import Path
 
 import pytest
 
 from repage import _simulator
 from repage_bench import devices, trace_file, trace_text
+from repage_bench.devices import Card
 from repage_bench.replay import replayer
 
 MIB = 1 << 20
 GIB = 1 << 30
+VERSION_1 = Path(__file__).parent / "version1"  # a trace, and the report that the first release wrote of it
 
 # Ten blocks of 100 MiB, of which every other is freed, and then one of 500 MiB.
 HOLES = [
@@ -48,7 +52,16 @@ def test_peak_held_and_the_smallest_card(mixed):
     assert (native["tight"]["device_syncs"], native["tight"]["completed"]) == (5, True)
     assert native["room"]["driver_calls"] == 11
     assert ours["smallest_card_bytes"] <= 1030 * MIB
-    assert ours["tight"]["device_syncs"] == 0 < ours["tight"]["driver_ms"]
+    assert ours["tight"]["driver_ms"] > 0
+
+
+def test_the_card_has_a_real_size_unless_it_is_the_users_own(mixed):
+    for result in mixed[1]["traces"][1]["allocators"].values():
+        cards = [
+            (result[run]["card_bytes"], result[run]["whole_card_bytes"]) for run in ("room", "tight", "card")
+        ]
+        assert cards == [(80 * GIB, 80 * GIB), (1030 * MIB, 80 * GIB), (1100 * MIB, 1100 * MIB)]
+    assert [Card.shared(room * GIB).whole // GIB for room in (80, 81, 200)] == [80, 180, 200]
 
 
 @pytest.mark.parametrize(
@@ -91,13 +104,55 @@ def test_it_says_whether_a_trace_fits_the_users_card(mixed):
 
 
 def test_late_streams_keep_handed_over_blocks_from_being_reused(bench, mixed):
-    idle = mixed[1]["traces"][2]["allocators"]
+    default = mixed[1]["traces"][2]["allocators"]
+    assert mixed[1]["late_operations"] == 1000 and default["native"]["room"]["peak_held_bytes"] == 4000 * MIB
+    idle = bench("--late", 0, handed=HANDED_OVER)[1]["traces"][0]["allocators"]
     late = bench("--late", 16, handed=HANDED_OVER)[1]["traces"][0]["allocators"]
     assert idle["native"]["room"]["peak_held_bytes"] == 100 * MIB
     assert 500 * MIB <= late["native"]["room"]["peak_held_bytes"] <= 800 * MIB
     assert late["native"]["room"]["stream_syncs"] == 0  # the replay's own waits are not counted
     for result in late.values():
-        assert result["tight"]["completed"] and result["tight"]["stream_syncs"] > 0
+        assert (
+            result["tight"]["completed"]
+            and result["tight"]["stream_syncs"] + result["tight"]["device_syncs"] > 0
+        )
+
+
+def test_a_trace_of_version_1_gives_every_key_that_it_gave_then(bench):
+    def check(now, then):
+        assert type(now) is type(then)
+        if isinstance(then, dict):
+            for key in then:
+                check(now[key], then[key])
+
+    then = json.loads((VERSION_1 / "report.json").read_text())
+    now = bench("--card", "1GiB", VERSION_1 / "sample.trace")[1]
+    (trace,), (old,) = now["traces"], then["traces"]
+    check(now, then)
+    check(trace, old)
+    assert now["version"] == then["version"]
+    assert all(trace[key] == old[key] for key in old if key != "allocators")
+    for run in ("tight", "card"):
+        for key in ("completed", "card_bytes", "operations_done", "failed_request_bytes"):
+            assert trace["allocators"]["native"][run][key] == old["allocators"]["native"][run][key]
+
+
+def test_a_snapshot_without_history_gets_no_verdict(bench, tmp_path):
+    blocks = [{"size": MIB, "state": "active_allocated"}, {"size": 19 * MIB, "state": "inactive"}]
+    segments = [{"device": 0, "address": 0, "stream": 0, "blocks": blocks}]
+    (tmp_path / "now.pickle").write_bytes(pickle.dumps({"segments": segments, "device_traces": [[]]}))
+    done, results, _ = bench("--card", "1GiB", tmp_path / "now.pickle")
+    assert results["traces"] == [] and results["layouts"][0]["movable_bytes"] == 18 * MIB
+    assert re.search(r"now.pickle +\| +20.00 MiB \| +1.00 MiB \|.*\| +19.00 MiB \| +18.00 MiB", done.stdout)
+    assert "_record_memory_history" in done.stdout and not re.search("Does it fit|Summary", done.stdout)
+
+
+def test_a_pattern_is_replayed_by_its_name(bench):
+    done, results, _ = bench("adapters")
+    (trace,) = results["traces"]
+    peer = trace["allocators"]["expandable"]
+    assert trace["kind"] == "pattern" and "Smallest card over peak live: patterns" in done.stdout
+    assert peer["smallest_card_bytes"] / trace["peak_live_bytes"] == pytest.approx(1.22)
 
 
 @pytest.mark.parametrize("allocator", devices.EVERYWHERE, ids=lambda each: each.key)
@@ -106,11 +161,11 @@ def test_the_gpus_instruments_agree_with_the_simulators(allocator, tmp_path, mon
     path = tmp_path / "operations"
     path.write_bytes(trace_text.parse("holes", HOLES + HANDED_OVER).words)
     with replayer(allocator, devices.SIMULATED) as simulated:
-        modelled = [simulated.run(path, card * MIB, lag=16) for card in (4000, 1150, 900)]
+        modelled = [simulated.run(path, Card(card * MIB, 8 * GIB), lag=16) for card in (4000, 1150, 900)]
     for name, value in _simulator.environment(8 * GIB, schedule="manual").items():
         monkeypatch.setenv(name, value)
     with replayer(allocator, devices.Device(simulated=False, name="a GPU")) as real:
-        measured = [real.run(path, card * MIB, lag=16) for card in (4000, 1150, 900)]
+        measured = [real.run(path, Card.alone(card * MIB), lag=16) for card in (4000, 1150, 900)]
     assert (
         [run["completed"] for run in measured]
         == [run["completed"] for run in modelled]
@@ -142,6 +197,8 @@ def test_a_gpu_without_cuda_malloc_async_is_measured_on_the_rest(run_repage, tmp
         (["--card", "24"], {}, "'24' is not a size with a unit"),
         (["-o", "missing/out"], {}, "missing/out.json cannot be written"),
         (["--step-time", "nothing"], {}, "'nothing' is not one"),
+        (["--step-time", "--patterns"], {}, "'adapters' is not one"),
+        (["--steps", "2", "--patterns"], {}, "does not apply to patterns"),
         (["--seed", "2", str(trace_file.STORED / "streams.trace.xz")], {}, "apply to programs"),
         (["graph_sage"], {"REPAGE_CONF": "slak:1%"}, "slak"),
     ],

@@ -29,12 +29,24 @@ def test_the_smallest_card_is_the_one_from_which_all_complete(held, completes, s
     assert smallest_card(LIVE, room(held), completes) == pytest.approx(smallest, abs=1)
 
 
-def result(smallest, held, milliseconds, tight_milliseconds, nanoseconds):
-    run = {**room(held), "device_syncs": 0, "stream_syncs": 0, "warm_driver_ms": 0, "mean_ns": nanoseconds}
+def result(smallest, held, warm_milliseconds, tight_milliseconds, nanoseconds):
+    run = {**room(held), "device_syncs": 2, "stream_syncs": 3, "warm_driver_calls": 0, "mean_ns": nanoseconds}
     return {
         "smallest_card_bytes": smallest,
-        "room": {**run, "driver_ms": milliseconds},
+        "room": {**run, "warm_driver_ms": warm_milliseconds},
         "tight": {**run, "driver_ms": tight_milliseconds},
+    }
+
+
+def trace(name, kind, streams, ours, theirs):
+    allocators = {"repage": ours, "native": result(1_100_000, 2_000_000, 50, 50, 120), "expandable": theirs}
+    return {
+        "name": name,
+        "kind": kind,
+        "streams": streams,
+        "operations": 10,
+        "peak_live_bytes": LIVE,
+        "allocators": allocators,
     }
 
 
@@ -45,26 +57,47 @@ def steps(milliseconds):
 ON_TARGET = {
     "simulated": False,
     "traces": [
-        {
-            "name": "llm_fixed",
-            "operations": 10,
-            "peak_live_bytes": LIVE,
-            "allocators": {
-                "repage": result(1_015_000, 1_059_000, 149, 299, 39),
-                "native": result(1_100_000, 2_000_000, 50, 50, 120),
-                "expandable": result(1_020_000, 1_300_000, 100, 900, 150),
-            },
-        }
+        trace(
+            "llm_fixed",
+            "program",
+            1,
+            result(1_012_000, 1_059_000, 359, 329, 23),
+            result(1_007_000, 1_300_000, 100, 1000, 150),
+        ),
+        trace(
+            "job",
+            "file",
+            4,
+            result(1_012_000, 3_050_000, 149, 699, 23),
+            result(1_020_000, 3_000_000, 100, 1000, 150),
+        ),
+        trace(
+            "sift",
+            "pattern",
+            1,
+            result(1_100_000, 2_000_000, 999, 9999, 99),
+            result(1_200_000, 1_300_000, 1, 1, 150),
+        ),
     ],
     "programs": [{"allocators": {"repage": steps(100.9), "native": steps(100), "expandable": steps(110)}}],
 }
+
+
+def changed(path, value):
+    results = copy.deepcopy(ON_TARGET)
+    section, index, *keys, last = path.split()
+    place = results[section][int(index)]["allocators"]
+    for key in keys:
+        place = place[key]
+    place[last] = value
+    return results
 
 
 def missed(results):
     rows = [
         [cell.strip() for cell in row.split("|")] for row in list(targets.summary(results))[1].splitlines()
     ]
-    assert sum(row[5] in ("yes", "no") for row in rows) == 8
+    assert sum(row[5] in ("yes", "no") for row in rows) == 13
     return [row[1] for row in rows if row[5] == "no"]
 
 
@@ -75,28 +108,46 @@ def test_figures_just_inside_the_targets_meet_them():
 @pytest.mark.parametrize(
     ("path", "value", "row"),
     [
-        ("traces repage smallest_card_bytes", 1_020_000, "Smallest card"),
-        ("traces repage smallest_card_bytes", None, "Smallest card"),
-        ("traces expandable smallest_card_bytes", 1_010_000, "Smallest card"),
-        ("traces repage room peak_held_bytes", 1_061_000, "Held over"),
-        ("traces repage room driver_ms", 151, "Driver time, with room"),
-        ("traces repage tight driver_ms", 301, "Driver time, on 1.03"),
-        ("traces repage tight warm_driver_ms", 0.1, "The same on fixed shapes"),
-        ("traces repage room mean_ns", 41, "Host time"),
-        ("traces repage tight device_syncs", 1, "Device-wide"),
-        ("programs repage tight step_ms", 101.1, "Step time"),
-        ("programs repage tight completed", False, "Step time"),
+        ("traces 0 expandable smallest_card_bytes", 1_006_000, "Traces that need a larger card"),
+        ("traces 1 repage smallest_card_bytes", 1_013_000, "Smallest card over peak live: recorded jobs"),
+        ("traces 2 repage smallest_card_bytes", 1_101_000, "Smallest card over peak live: patterns"),
+        ("traces 0 repage room warm_driver_calls", 1, "Driver calls of a warm loop"),
+        ("traces 0 repage room peak_held_bytes", 1_061_000, "Held over peak live, with room and one stream"),
+        ("traces 1 repage room peak_held_bytes", 3_061_000, "Held over peak live, with room and several"),
+        ("traces 0 repage tight driver_ms", 331, "Driver time on 1.03 times peak live: programs"),
+        ("traces 1 repage tight driver_ms", 701, "Driver time on 1.03 times peak live: recorded jobs"),
+        ("traces 1 repage tight completed", False, "Driver time on 1.03 times peak live: recorded jobs"),
+        ("traces 0 repage room warm_driver_ms", 361, "Driver time in the second half, with room: programs"),
+        ("traces 1 repage room warm_driver_ms", 151, "Driver time in the second half, with room: recorded"),
+        ("traces 1 expandable room warm_driver_ms", 0, "Driver time in the second half, with room: recorded"),
+        ("traces 0 repage room mean_ns", 26, "Host time"),
+        ("programs 0 repage tight step_ms", 101.1, "Step time"),
+        ("programs 0 repage tight completed", False, "Step time"),
     ],
 )
 def test_a_figure_just_outside_misses_its_own_target(path, value, row):
-    results = copy.deepcopy(ON_TARGET)
-    section, *keys, last = path.split()
-    place = results[section][0]["allocators"]
-    for key in keys:
-        place = place[key]
-    place[last] = value
-    (only,) = missed(results)
+    (only,) = missed(changed(path, value))
     assert only.startswith(row)
+
+
+def test_a_trace_that_fits_no_card_is_named():
+    results = changed("traces 1 repage smallest_card_bytes", None)
+    assert (
+        len(missed(results)) == 2
+        and list(targets.summary(results))[2] == "Repage needs a larger card for job."
+    )
+
+
+def test_the_worst_trace_can_miss_the_target_for_memory_held():
+    lean = changed("traces 0 repage room peak_held_bytes", 1_000_000)["traces"][0]
+    results = changed("traces 0 repage room peak_held_bytes", 1_151_000)
+    results["traces"] += [lean] * 2
+    assert [row for row in missed(results) if row.startswith("Held")]
+
+
+def test_waits_are_reported_and_have_no_target():
+    rows = [row.split("|") for row in list(targets.summary(ON_TARGET))[1].splitlines() if "Waits for" in row]
+    assert [[cell.strip() for cell in row[2:6]] for row in rows] == [["", "6 and 9", "6 and 9", ""]] * 2
 
 
 def test_step_time_on_the_simulated_device_gets_no_verdict():

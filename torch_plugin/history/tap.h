@@ -10,8 +10,8 @@
 namespace repage::adapter {
 
 // That command puts the path of a library in _REPAGE_TAP. The adapter then calls the library's repage_tap()
-// with 'a' for each allocation, 'f' for a free, 'u' for a use on another stream, and 'x' for a failed
-// request.
+// with 'a' for each allocation, 'f' for a free, 'u' for a use on another stream, 'x' for a failed request,
+// and 'e' for a call of empty_cache.
 class Tap {
  public:
   static void load() {
@@ -33,6 +33,8 @@ class Tap {
   static void on_failure(DeviceIndex device, size_t size, void* stream) {
     tell('x', device, {}, size, stream);
   }
+
+  static void on_empty_cache(DeviceIndex device) { tell('e', device, {}, 0, {}); }
 
  private:
   using Function = void (*)(char kind, int device, void* pointer, size_t size, void* stream);

@@ -1,4 +1,5 @@
-// The card under a replay: it has a set amount of memory, and tells what the allocator asked of the driver.
+// The card under a replay: it leaves the allocator a set amount of memory, and tells what the allocator asked
+// of the driver.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -18,7 +19,9 @@ struct DriverUse {
 class Card {
  public:
   virtual ~Card() = default;
+  // What the allocator can get. A neighbour holds the rest of `whole_size()`.
   virtual uint64_t capacity() const = 0;
+  virtual uint64_t whole_size() const = 0;
   virtual uint64_t held() const = 0;
   virtual uint64_t peak_held() const = 0;
   virtual DriverUse driver_use() const = 0;

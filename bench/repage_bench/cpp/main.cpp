@@ -1,5 +1,6 @@
 // replay simulated|gpu [ADAPTER]: replays traces on Repage's adapter, or else on the allocator that PyTorch's
-// settings choose. Each line of input, "CARD_BYTES DETAILED LAG PATH", gets one line of JSON.
+// settings choose. Each line of input, "CAPACITY WHOLE_SIZE DETAILED LAG PATH", gets one line of JSON. The
+// first two are the bytes left to the allocator and those of the whole card, which a GPU ignores.
 //
 // No allocator can be reset, so each run has a process of its own. Forking it from here, where CUDA is never
 // started, saves loading torch's libraries hundreds of times. The parts are headers, so that torch's own are
@@ -32,15 +33,16 @@ void install(void* adapter) {
   TORCH_CHECK(install() == 0, error());
 }
 
-std::unique_ptr<Card> make_card(const Setup& setup, uint64_t capacity, const RunOptions& options) {
-  if (setup.simulated) return std::make_unique<SimulatedCard>(capacity, options.lag > 0);
-  if (setup.adapter != nullptr) return std::make_unique<RealCardUnderRepage>(capacity);
-  return std::make_unique<RealCardUnderTorch>(capacity);
+std::unique_ptr<Card> make_card(const Setup& setup, const RunOptions& options) {
+  if (setup.simulated)
+    return std::make_unique<SimulatedCard>(options.capacity, options.whole_size, options.lag > 0);
+  if (setup.adapter != nullptr) return std::make_unique<RealCardUnderRepage>(options.capacity);
+  return std::make_unique<RealCardUnderTorch>(options.capacity);
 }
 
-[[noreturn]] void run_and_exit(const Setup& setup, uint64_t capacity, const RunOptions& options) {
+[[noreturn]] void run_and_exit(const Setup& setup, const RunOptions& options) {
   try {
-    const auto card = make_card(setup, capacity, options);
+    const auto card = make_card(setup, options);
     if (setup.adapter != nullptr) install(setup.adapter);
     start_torch(*c10::cuda::CUDACachingAllocator::get());
     Run run(options, *card);
@@ -56,12 +58,11 @@ std::unique_ptr<Card> make_card(const Setup& setup, uint64_t capacity, const Run
 }
 
 int serve(const Setup& setup) {
-  uint64_t capacity = 0;
   RunOptions options;
-  while (std::cin >> capacity >> options.detailed >> options.lag && std::cin.ignore() &&
-         std::getline(std::cin, options.path)) {
+  while (std::cin >> options.capacity >> options.whole_size >> options.detailed >> options.lag &&
+         std::cin.ignore() && std::getline(std::cin, options.path)) {
     const pid_t child = fork();
-    if (child == 0) run_and_exit(setup, capacity, options);
+    if (child == 0) run_and_exit(setup, options);
     int status = 0;
     if (child < 0 || waitpid(child, &status, 0) < 0) {
       std::perror("fork");

@@ -11,7 +11,7 @@
 
 namespace repage::bench {
 
-enum class Kind : uint16_t { kAllocate, kFree, kUse };
+enum class Kind : uint16_t { kAllocate, kFree, kUse, kEmptyCache };
 
 // Written by trace.py, which has checked the sequence.
 struct Operation {
@@ -51,8 +51,10 @@ class Player {
       block = allocator_->allocate(operation.size);
     } else if (operation.kind == Kind::kFree) {
       block.clear();
-    } else {
+    } else if (operation.kind == Kind::kUse) {
       allocator_->recordStream(block, streams_[operation.stream]);
+    } else {
+      c10::cuda::CUDACachingAllocator::emptyCache();
     }
   }
 

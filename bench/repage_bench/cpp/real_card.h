@@ -4,7 +4,6 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
-#include <string>
 
 #include "card.h"
 #include "repage/repage.h"
@@ -16,11 +15,10 @@ DriverUse intercepted_use();
 
 class RealCard : public Card {
  public:
-  // Takes all free memory but `capacity` for itself.
+  // Plays the neighbour: takes all free memory but `capacity`. No allocator is told of that.
   explicit RealCard(uint64_t capacity) {
     size_t free = 0;
-    size_t total = 0;
-    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &whole_size_));
     capacity_ = std::min(capacity, free);
     // A card hands out whole pages, so it is the number of those that must be right.
     if (const size_t pages = free / kPage - capacity_ / kPage; pages > 0) {
@@ -30,6 +28,7 @@ class RealCard : public Card {
   }
 
   uint64_t capacity() const override { return capacity_; }
+  uint64_t whole_size() const override { return whole_size_; }
 
   void write(void* block, uint64_t size, cudaStream_t stream) const override {
     C10_CUDA_CHECK(cudaMemsetAsync(block, 0, size, stream));
@@ -39,6 +38,7 @@ class RealCard : public Card {
   static constexpr uint64_t kPage = 2 << 20;
 
   uint64_t capacity_;
+  size_t whole_size_ = 0;
 };
 
 class RealCardUnderTorch : public RealCard {
@@ -56,12 +56,7 @@ class RealCardUnderTorch : public RealCard {
 // Repage reaches the driver without the runtime, where nothing can step in, and times its own calls.
 class RealCardUnderRepage : public RealCard {
  public:
-  // Its policy goes by the card's size, which the driver would report as the whole GPU's.
-  explicit RealCardUnderRepage(uint64_t size) : RealCard(size) {
-    const std::string limit = "limit:" + std::to_string(capacity());
-    TORCH_CHECK(repage_configure(nullptr, limit.c_str()) == REPAGE_OK, repage_last_error());
-  }
-
+  using RealCard::RealCard;
   uint64_t held() const override { return stats().held_bytes; }
   uint64_t peak_held() const override { return stats().peak_held_bytes; }
   uint64_t own_syncs(uint64_t /*waits*/) const override { return 0; }

@@ -40,9 +40,11 @@ inline void write_list(std::ostream& out, const char* name, const std::vector<ui
 }
 
 struct RunOptions {
-  std::string path;       // of the operations
-  bool detailed = false;  // time each operation and follow memory over time, which slows the whole
-  size_t lag = 0;         // operations by which streams finish late
+  std::string path;         // of the operations
+  uint64_t capacity = 0;    // bytes left to the allocator
+  uint64_t whole_size = 0;  // of a simulated card
+  bool detailed = false;    // time each operation and follow memory over time, which slows the whole
+  size_t lag = 0;           // operations by which streams finish late
 };
 
 class Run {
@@ -78,13 +80,16 @@ class Run {
     const bool completed = done_ == operations_.size();
     std::ostringstream out;
     out << std::boolalpha << std::fixed << "{\"completed\":" << completed
-        << ",\"card_bytes\":" << card_.capacity() << ",\"operations_done\":" << done_
-        << ",\"failed_request_bytes\":" << failed_request_ << ",\"peak_held_bytes\":" << card_.peak_held()
-        << ",\"driver_calls\":" << end.calls - start_.calls
+        << ",\"card_bytes\":" << card_.capacity() << ",\"whole_card_bytes\":" << card_.whole_size()
+        << ",\"operations_done\":" << done_ << ",\"failed_request_bytes\":" << failed_request_
+        << ",\"peak_held_bytes\":" << card_.peak_held() << ",\"driver_calls\":" << end.calls - start_.calls
         << ",\"driver_ms\":" << end.milliseconds - start_.milliseconds
         << ",\"device_syncs\":" << end.device_syncs - start_.device_syncs
         << ",\"stream_syncs\":" << end.stream_syncs - start_.stream_syncs - card_.own_syncs(late_.waits());
-    if (completed) out << ",\"warm_driver_ms\":" << end.milliseconds - half_.milliseconds;
+    if (completed) {
+      out << ",\"warm_driver_calls\":" << end.calls - half_.calls
+          << ",\"warm_driver_ms\":" << end.milliseconds - half_.milliseconds;
+    }
     if (completed && !watched_) out << ",\"mean_ns\":" << mean_ns_;
     if (detailed_ && done_ > 0) write_details(out);
     out << '}';

@@ -22,14 +22,17 @@ Function* simulator_function(const char* name) {
 class SimulatedCard : public Card {
  public:
   // With `late`, work finishes only when it is waited for.
-  SimulatedCard(uint64_t capacity, bool late) : capacity_(capacity) {
+  SimulatedCard(uint64_t capacity, uint64_t whole_size, bool late)
+      : capacity_(capacity), whole_size_(whole_size) {
     sim_config config = SIMULATOR(sim_current_config)();
-    config.capacity = capacity;
+    config.capacity = whole_size;
+    config.taken = whole_size - capacity;
     config.schedule = late ? SIM_SCHEDULE_MANUAL : SIM_SCHEDULE_IDLE;
     SIMULATOR(sim_reset)(&config);
   }
 
   uint64_t capacity() const override { return capacity_; }
+  uint64_t whole_size() const override { return whole_size_; }
   uint64_t held() const override { return device_bytes_(0); }
   uint64_t peak_held() const override { return SIMULATOR(sim_read_counters)().peak_device_bytes; }
 
@@ -53,6 +56,7 @@ class SimulatedCard : public Card {
  private:
   decltype(sim_launch_write)* launch_write_ = SIMULATOR(sim_launch_write);
   uint64_t capacity_;
+  uint64_t whole_size_;
   decltype(sim_device_bytes)* device_bytes_ = SIMULATOR(sim_device_bytes);
 };
 

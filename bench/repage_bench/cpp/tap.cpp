@@ -31,6 +31,14 @@ class TraceFile {
     append("repage-trace 1\n");
   }
 
+  // Version 2 added the `e` line. A trace that has none stays version 1, which every release can read.
+  void append_empty_cache() {
+    static constexpr std::string_view kHeader = "repage-trace 2\n";
+    if (descriptor_ < 0) return;
+    if (pwrite(descriptor_, kHeader.data(), kHeader.size(), 0) < 0) give_up(errno);
+    append("e\n");
+  }
+
   void append(std::string_view line) {
     if (descriptor_ < 0) return;
     const ssize_t written = write(descriptor_, line.data(), line.size());
@@ -61,10 +69,14 @@ struct Recorder {
   std::map<int, TraceFile> files;
 };
 
-void append(int device, std::string_view line) {
+void append(char kind, int device, std::string_view line) {
   static auto* const recorder = new Recorder;  // tensors are still freed after static objects have gone
   const std::lock_guard lock(recorder->mutex);
-  recorder->files.try_emplace(device, device).first->second.append(line);
+  if (kind != 'e') {
+    recorder->files.try_emplace(device, device).first->second.append(line);
+  } else if (const auto file = recorder->files.find(device); file != recorder->files.end()) {
+    file->second.append_empty_cache();  // a device on which nothing was allocated gets no trace
+  }
 }
 
 }  // namespace
@@ -81,5 +93,5 @@ extern "C" void repage_tap(char kind, int device, void* pointer, size_t size, vo
   // A forked child, such as a data loader's worker, may drop tensors that are still live in its parent.
   static const pid_t owner = getpid();
   if (getpid() != owner) return;
-  append(device, line);
+  append(kind, device, line);
 }
