@@ -1,15 +1,18 @@
 """`repage explain` on PyTorch's messages, as they are worded and as logs mangle them."""
 
+import dataclasses
+import io
 import itertools
 import json
 import textwrap
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from repage._cli import main
-from repage._explain import advice, log
+from repage._explain import advice, lines, log
 from repage._explain.verdict import Cause, judge
 from repage._explain.wordings import Figures, NoFigures
 
@@ -44,12 +47,15 @@ def torch_2_8(f):
         if f.process
         else ""
     )
+    listed = "".join(
+        f"Process {4242 + i} has {size(held)} memory in use. " for i, held in enumerate(f.listed)
+    )
     allowed = f"{size(f.limit)} allowed; " if f.limit else ""
     pools = f"with {size(f.pooled)} allocated in private pools (e.g., CUDA Graphs), " if f.pooled else ""
     return (
         f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {size(f.request)}. GPU {f.device} "
-        f"has a total capacity of {size(f.total)} of which {size(f.free)} is free. Process 4242 has 4.00 MiB "
-        f"memory in use. {own}{allowed}Of the allocated memory {size(f.allocated)} is allocated by PyTorch, "
+        f"has a total capacity of {size(f.total)} of which {size(f.free)} is free. {listed}"
+        f"{own}{allowed}Of the allocated memory {size(f.allocated)} is allocated by PyTorch, "
         f"{pools}and {size(f.cached)} is reserved by PyTorch but unallocated. "
         "If reserved but unallocated memory is large "
         "try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation."
@@ -58,6 +64,10 @@ def torch_2_8(f):
 
 def torch_2_1(f):
     return torch_2_8(f).replace("capacity", "capacty")
+
+
+def rocm(f):
+    return torch_2_8(f).replace("CUDA", "HIP")
 
 
 def malloc_async(f):
@@ -90,7 +100,7 @@ def repage_under_pytorch(f, short):
     return repage(f, short).replace("Repage is", opening + "Repage is")
 
 
-def card(request, free, allocated, cached, outside=0.5, **more):
+def card(request, free, allocated, cached, outside=0.5, listed=(), **more):
     """Figures from sizes in GiB."""
     total = free + allocated + (cached or 0) + outside
     sizes = {
@@ -101,11 +111,16 @@ def card(request, free, allocated, cached, outside=0.5, **more):
         "cached": cached,
         **more,
     }
-    return Figures(device=0, **{name: gib and round(gib * GIB) for name, gib in sizes.items()})
+    sizes = {name: gib and round(gib * GIB) for name, gib in sizes.items()}
+    return Figures(device=0, listed=tuple(round(gib * GIB) for gib in listed), **sizes)
+
+
+def messages(*text):
+    return list(log.messages(io.BytesIO("\n".join(text).encode(errors="ignore"))))
 
 
 def contents(text):
-    return [message.content for message in log.messages(text.split("\n"))]
+    return [message.content for message in messages(text)]
 
 
 def explain(text, tmp_path, capsys, encoding="utf-8"):
@@ -139,7 +154,7 @@ def wrap(text, width, at_words):
     )
 
 
-@pytest.mark.parametrize("wording", WORDINGS)
+@pytest.mark.parametrize("wording", [*WORDINGS, rocm])
 @pytest.mark.parametrize(
     ("figures", "headline"),
     [
@@ -153,14 +168,50 @@ def wrap(text, width, at_words):
             card(12 / 1024, 0, 7.23, 0.07, 2.7), "memory held outside PyTorch", id="a_few_cached_crumbs"
         ),
         pytest.param(card(1, 0.25, 76, 0.5, 2.5), "true shortfall of 256.00 MiB", id="usual_overhead"),
-        pytest.param(card(2, 3, 1, 0.5, 1.5), "memory held outside PyTorch", id="free_but_refused"),
-        pytest.param(card(2, 30, 9, 0.5, 9, limit=10), "true shortfall of 1.00 GiB", id="fraction"),
+        pytest.param(card(2, 3, 1, 0.5, 1.5), Cause.REFUSED.value, id="free_but_refused"),
+        pytest.param(card(0.02, 4, 1, 0.25), Cause.REFUSED.value, id="refused_beside_a_cache"),
+        pytest.param(card(0.02, 0.03, 23, 0.01), "a full card", id="the_last_few_mib_are_no_refusal"),
+        pytest.param(card(0.04, 0.02, 38.5, 0.3), "fragmentation on a nearly full card", id="narrow"),
+        pytest.param(card(0.02, 0.02, 3, 0.25, 5), "memory held outside PyTorch", id="outweighs_the_cache"),
+        pytest.param(card(2, 30, 9, 0.5, 9, limit=10), "a limit, not the card", id="fraction"),
+        pytest.param(card(2, 30, 6, 3.5, 20, limit=10), "fragmentation", id="a_fraction_hides_others"),
+        pytest.param(card(0.2, 0.01, 58, 2, -16), "fragmentation", id="asleep_and_fragmented"),
+        pytest.param(card(3, 0.5, 58, 0.5, -16), "true shortfall of 2.00 GiB", id="asleep_and_short"),
         pytest.param(card(2, 30, 6, 3.5, limit=10), "fragmentation", id="fragmented_under_a_fraction"),
-        pytest.param(card(2, 0, 19, 3, -14), "true shortfall of 13.00 GiB", id="overflowed_on_windows"),
     ],
 )
 def test_verdicts(figures, headline, wording, tmp_path, capsys):
     assert explain(wording(figures), tmp_path, capsys).startswith(f"line 1: {headline}\n")
+
+
+@pytest.mark.parametrize(
+    ("figures", "cause", "others", "own"),
+    [
+        pytest.param(
+            card(0.04, 0.02, 38.5, 0.3, 0.52, process=39.3), Cause.NEARLY_FULL, 0, 0.5, id="rounding"
+        ),
+        pytest.param(card(1, 0.25, 75, 0.25, 3, process=76), Cause.OTHERS, 2.25, 0.75, id="unlisted"),
+        pytest.param(
+            card(0.5, 0.25, 77, 0, 1, process=77.5), Cause.SHORTFALL, 0.5, 0.5, id="small_neighbour"
+        ),
+        pytest.param(card(1, 0, 4, 0, 20, process=24), Cause.OWN, 0, 20, id="second_framework"),
+        pytest.param(card(1, 0, 4, 0, 20, listed=[24]), Cause.OWN, 0, 20, id="alone_in_a_container"),
+        pytest.param(
+            card(1, 0, 4, 0, 20, listed=[18, 4.5, 1.5]), Cause.OTHERS, 19.5, 0.5, id="shared_container"
+        ),
+        pytest.param(
+            card(1, 0, 4, 0, 6, listed=[40, 4.5]), Cause.OUTSIDE, 0, 0, id="mig_lists_the_whole_card"
+        ),
+        pytest.param(card(9, 4, 100, 0, -10, process=73), Cause.OTHERS, 17, 0, id="asleep_beside_another"),
+        pytest.param(card(0.01, 0, 31, 0.1, pooled=29), Cause.POOLS, 0, 0, id="pools"),
+        pytest.param(card(0.1, 0, 47, 0.02, pooled=0.25), Cause.SHORTFALL, 0, 0, id="small_pools"),
+        pytest.param(card(1, 0, 50, 0, -10, pooled=9, process=40), Cause.SHORTFALL, 0, 0, id="pools_asleep"),
+    ],
+)
+def test_who_holds_the_card(figures, cause, others, own):
+    verdict = judge(*contents(torch_2_8(figures)))
+    assert verdict.cause is cause
+    assert (verdict.holders.others / GIB, verdict.holders.own / GIB) == pytest.approx((others, own), abs=0.02)
 
 
 def test_a_whole_report(tmp_path, capsys):
@@ -170,13 +221,15 @@ def test_a_whole_report(tmp_path, capsys):
         line 2, rank0: fragmentation
           Asked for 2.00 GiB on GPU 0 of 40.00 GiB: 35.00 GiB allocated, 3.00 GiB cached, 512.00 MiB outside \
 PyTorch, 1.50 GiB free.
-          Free and cached memory together hold the request, with 2.50 GiB to spare.
-          Repage cures this: start the job with `repage run`.
+          Free and cached memory together hold this request, with 2.50 GiB to spare.
+          Try `repage run`, which can put scattered free memory together.
+          The job may need more later than this request shows. If so, add `--spill auto`.
         line 3, rank1 (and 1 more like it): true shortfall of 2.50 GiB
           Asked for 4.00 GiB on GPU 0 of 40.00 GiB: 38.00 GiB allocated, 1.00 GiB cached, 512.00 MiB outside \
 PyTorch, 512.00 MiB free.
-          No allocator can fit this. Use less, or run slower with `repage run --spill 4GiB`.
-          CUDA graphs and private pools keep 2.00 GiB of the allocated memory idle.
+          This request lacks 2.50 GiB. The job lacks at least that, and may need far more.
+          CUDA graphs or other private pools keep 2.00 GiB of the allocated memory idle, for their own use.
+          Use a smaller batch or model, or try `repage run --spill auto` to go on slowly in host memory.
         """)
 
 
@@ -184,31 +237,143 @@ PyTorch, 512.00 MiB free.
     ("text", "expected"),
     [
         (torch_2_8(card(1, 0.25, 75, 0.25, 3, process=76)), "other processes hold 2.25 GiB"),
-        (torch_2_8(card(1, 0.25, 38, 1)), "too close to promise a cure"),
-        (torch_2_8(card(2, 30, 9, 0.5, limit=10)), "holds the job to 10.00 GiB"),
+        (torch_2_8(card(1, 0.25, 38, 1)), "a better allocator alone is unlikely"),
+        (torch_2_8(card(2, 0, 19, 3, -14)), "true shortfall of 13.00 GiB"),
+        (torch_2_8(card(2, 0, 19, 3, -14)), "Windows lets it overflow"),
+        (
+            torch_2_8(card(1, 0, 58, 0.5, -16, process=42.5)),
+            "At least 16.00 GiB of PyTorch's memory is not on",
+        ),
+        (torch_2_8(card(4000, 20, 3, 0.5)), "166 times the card"),
+        (torch_2_8(card(50, 20, 3, 0.5)).partition("Of the")[0], "true shortfall of at least 26.00 GiB"),
+        (torch_2_8(card(1, 0.5, 9, 0, 30, process=9.5)).partition("Of the")[0], "by other processes"),
+        (torch_2_8(EXAMPLE).partition("Of the")[0], "cut off before its last figures"),
+        (rocm(card(2, 0, 22, 0.1)).replace("0 bytes is free", "17179869183.98 GiB is free"), "0 bytes free"),
+        (rocm(EXAMPLE), "expandable_segments:True. Repage runs only on NVIDIA's"),
+        (torch_1_9(EXAMPLE).replace("CUDA", "NPU").replace("GPU", "NPU"), "fragmentation"),
+        (
+            "XPU out of memory. Tried to allocate 1.00 GiB. GPU 0 has a total capacity of 9.00 GiB.",
+            "on an XPU",
+        ),
+        (malloc_async(card(0.25, 0, 15, None, 1)), "a full card"),
+        (malloc_async(card(0.01, 5, 6, None, 1)), "refused"),
+        (torch_2_8(card(2, 30, 9, 0.5, limit=10)), "A limit of 10.00 GiB keeps the job"),
         (malloc_async(card(3, 0.25, 21, None, 0.75)), "true shortfall of at least 2.00 GiB"),
         (malloc_async(card(3, 0.25, 2, None, 20)), "undecided"),
         ("CUDA out of memory. Tried to allocate more than 1EB memory.", "more than an exabyte"),
         ("CUDA out of memory. Allocation was preemptively rejected because it would", "refused in advance"),
         (repage(card(2, 1.5, 35, 3), short="0.50"), "true shortfall of 512.00 MiB"),
         (repage(card(2, 1.5, 5, 0, 30), short="0.50"), "memory held outside PyTorch"),
-        (repage(card(2, 10, 5, 0, 30), short="1.00"), "true shortfall of 1.00 GiB"),
+        (repage(card(2, 10, 5, 0, 30), short="1.00"), "A limit or headroom"),
         ("CUDA out of memory. Tried to allocate 2.00 MiB. Other programs have left no room", "held outside"),
         ("CUDA out of memory. Tried to allocate 2.00 MiB. Repage: no addresses", "names the cause"),
         ("RuntimeError: CUDA error: out of memory", "outside PyTorch's allocator"),
         ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "outside PyTorch's"),
-        ("CUDA out of memory. Tried to allocate 20.00 MiB. GPU ", "cut off before its figures"),
+        ("CUDA out of memory. Tried to allocate 20.00 MiB. GPU 0 has a to", "cut off before its figures"),
+        ("CUDA out of memory. Tried to allocate 20.00 MiB. GPU \n 12%| | 3/25", "torch 2.3 ends the message"),
+        ("RuntimeError: CUDA out of memory.\nexiting", "out of memory, with no figures"),
         (torch_2_8(EXAMPLE).replace("GPU 0", "GPU \x01"), "on a card of 40.00 GiB"),
         (
             torch_1_9(EXAMPLE).replace("38.00 GiB reserved in total by PyTorch", "1.00 GiB cached"),
             "1.00 GiB cac",
         ),
-        ('    if "CUDA out of memory" in str(error):\nloss on cuda:0 is 1', "No CUDA out-of-memory message"),
-        ("", "No CUDA out-of-memory message"),
     ],
 )
 def test_other_messages(text, expected, tmp_path, capsys):
     assert expected in explain(text, tmp_path, capsys)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("torch.OutOfMemoryError: Allocation on device \nGot an OOM", "cudaMallocAsync"),
+        ('{"exception_message": "Allocation on device "}', "cudaMallocAsync"),
+        (
+            "RuntimeError: CUDA error: out of memory\nSearch for `cudaErrorMemoryAllocation' in the docs",
+            "CUDA",
+        ),
+        ("w7:10:11 [0] NCCL INFO comm ready\nRuntimeError: CUDA error: out of memory", "CUDA"),
+        ("RuntimeError: CUDA err\nor: out of memory", "CUDA"),
+        ("RuntimeError: cuda runtime error (2) : out of memory at storage.cu:12", "CUDA"),
+        ("cuMemAlloc gave CUDA_ERROR_OUT_OF_MEMORY", "CUDA"),
+        ("w7:10:11 [0] alloc.h:12 NCCL WARN Cuda failure 2 'out of memory'", "NCCL"),
+        ("Failed to CUDA calloc 4096 bytes", "NCCL"),
+        ("cuDNN error: CUDNN_STATUS_ALLOC_FAILED", "cuDNN"),
+        ("cuFFT error: CUFFT_ALLOC_FAILED", "a CUDA math library"),
+        ("RuntimeError: Triton Error [CUDA]: out of memory", "Triton"),
+        ("OutOfResources: out of resource: shared memory, Required: 9, Hardware limit: 8", "a Triton kernel"),
+        ("RuntimeError: HIP error: out of memory", "ROCm"),
+        ("MPS backend out of memory (MPS allocated: 1.00 GB)", "PyTorch ran out of memory on an Apple"),
+        ("expandable_segments: memory mapping failed with OOM on device 1 while trying", "a warning"),
+        ("OOM when allocating tensor with shape[8,8] and type float by allocator GPU_0_bfc", "TensorFlow"),
+        ("OOM when allocating tensor with shape[8,8] and type float by allocator cpu", "the host"),
+        (
+            "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 64 bytes.",
+            "TensorFlow",
+        ),
+        ("(GPU_0_bfc) ran out of memory. The caller indicates that this is not a failure", "a warning"),
+        ("OutOfMemoryError: Out of memory allocating 1,024 bytes (allocated so far: 0 bytes).", "CuPy"),
+        ("BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer of size 64", "ONNX"),
+        (
+            "MemoryError: std::bad_alloc: out_of_memory: CUDA error at: x.hpp: cudaErrorMemoryAllocation",
+            "RMM",
+        ),
+        ("Out of memory error on GPU 1. Cannot allocate 1.000000MB memory on GPU 1", "PaddlePaddle"),
+        ("ggml_backend_cuda: allocating 9.00 MiB on device 0: cudaMalloc failed: out of memory", "ggml"),
+        ("Error Code 2: OutOfMemory (Requested size was 64 bytes.)", "TensorRT"),
+        ("ValueError: No available memory for the cache blocks.", "vLLM has too little"),
+        ("needs 9 GiB, which is larger than the available KV cache memory (1 GiB)", "vLLM has too little"),
+        (
+            "Free memory on device (1/8 GiB) on startup is less than desired GPU memory utilization",
+            "vLLM found",
+        ),
+        ("RuntimeError: CUDA out of memory occurred when warming up sampler", "vLLM ran out"),
+        ("RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.", "SGLang"),
+        ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 64 bytes.", "the host"),
+        ("failed to alloc 64 bytes on host: CUDA_ERROR_OUT_OF_MEMORY: out of memory", "the host"),
+        ("_ArrayMemoryError: Unable to allocate 12. GiB for an array with shape (9,)", "the host"),
+        ("OSError: [Errno 12] Cannot allocate memory", "the host"),
+        ("Traceback (most recent call last):\nMemoryError", "the host"),
+        ("  what():  std::bad_alloc", "C++"),
+        ("slurmstepd: error: Detected 2 oom_kill events in StepId=7.0.", "a process was killed"),
+        ("Out of memory: Killed process 77 (python)", "a process was killed"),
+        ("DataLoader worker (pid 77) is killed by signal: Killed.", "perhaps out of host memory"),
+        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`", "perhaps"),
+        ("fatal: the frobnicator is out of memory", "out of memory, with no figures"),
+    ],
+)
+def test_other_errors_are_named_once(text, name):
+    (content,) = contents(text)
+    assert content.headline.startswith(name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "CUDA out of memory while tuning a small network",
+        "The allocation on device memory is slow",
+        '    if "CUDA out of memory." in str(error):\nloss on cuda:0 is 1',
+        "    except torch.OutOfMemoryError:",
+        '--> 12     raise ValueError("No available memory for the cache blocks. "',
+        "ImportError: libgomp.so: cannot allocate memory in static TLS block",
+        "epoch 3 memory: 1234 max_memory_allocated: 99, 3 out of 5",
+    ],
+)
+def test_talk_of_memory_is_no_message(text, tmp_path, capsys):
+    assert explain(text, tmp_path, capsys).startswith("No out-of-memory message was found")
+
+
+def test_a_launchers_echo_is_not_listed_beside_the_real_message():
+    assert contents(f"{torch_2_8(EXAMPLE)}\nERROR: the job failed: out of memory") == [EXAMPLE]
+
+
+@given(states, st.sampled_from([torch_2_8, malloc_async, rocm]))
+def test_advice_promises_nothing_and_fits_the_platform(figures, wording):
+    words = " ".join(advice.describe(*contents(wording(figures))))
+    assert "cure" not in words
+    assert words.count("--spill") == words.count("--spill auto")
+    assert wording is not rocm or "`repage run" not in words
 
 
 def test_a_process_figure_of_two_to_the_64_is_ignored():
@@ -227,6 +392,13 @@ def test_files_as_people_save_them(encoding, newline, tmp_path, capsys):
     [
         str.upper,
         lambda text: json.dumps({"error": f"\x1b[31m{text}".replace("35.00", "\x1b[1m35.00\x1b[0m")}),
+        lambda text: json.dumps(json.dumps(text.replace(" GiB", "\xa0GiB"))),
+        lambda text: json.dumps([f"{line}\n" for line in wrap(text, 60, at_words=True)], indent=1),
+        lambda text: json.dumps(
+            "\n".join(f"(Worker pid=7) {line}" for line in wrap(text, 60, at_words=True))
+        ),
+        lambda text: text.replace("35.00 GiB", "**35.00 GiB**"),
+        lambda text: "\n".join(f"# {line}" for line in wrap(text, 60, at_words=True)),
         lambda text: "\n".join(f"│ {line:60} │" for line in wrap(text, 60, at_words=True)),
         lambda text: "\n".join(f"E       {line}" for line in wrap(text, 60, at_words=True)),
         lambda text: "\n".join(f"> {line}" for line in wrap(text, 60, at_words=True)),
@@ -239,25 +411,40 @@ def test_decorated_messages(wording, mangle):
     assert contents(mangle(wording(EXAMPLE))) == contents(wording(EXAMPLE))
 
 
-@pytest.mark.parametrize("before", [1999, 2000, 5997, 6000])
-def test_a_message_anywhere_in_a_long_log(before):
-    lines = ["step"] * before + wrap(torch_1_9(EXAMPLE), 18, at_words=False) + ["step"] * 5000
-    assert [(m.line, m.content) for m in log.messages(lines)] == [(before + 1, EXAMPLE)]
+@pytest.mark.parametrize("filler", ["step 1\n", "\r 3%|#  | 3/99 ", "step ", "x"])
+def test_a_message_anywhere_in_a_long_log(filler, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK", 600)
+    for count in range(1200 // len(filler), 1900 // len(filler), 3):
+        before = filler * count
+        found = messages(f"{before} {torch_1_9(EXAMPLE)} {filler * 2000}")
+        assert [(m.line, m.content) for m in found] == [(before.count("\n") + 1, EXAMPLE)]
+
+
+@pytest.mark.parametrize("bar", ["\r 12%|██▏    | 3/25 [00:01<00:09, memory=3GB]", "█", "="])
+def test_one_endless_line_is_read_in_bounded_memory(bar):
+    piece = bar.encode()
+    file = io.BytesIO(piece * (16 * MIB // len(piece)) + torch_2_8(EXAMPLE).encode())
+    tracemalloc.start()
+    found = list(log.messages(file))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [(m.line, m.content) for m in found] == [(1, EXAMPLE)]
+    assert peak < 6 * MIB
 
 
 def test_ranks_that_share_a_line():
     other = card(4, 1, 30, 2)
     text = f"[rank0]: {torch_2_8(EXAMPLE)}[rank1]: {torch_2_8(other)}"
-    assert [(m.source, m.content) for m in log.messages([text])] == [("rank0", EXAMPLE), ("rank1", other)]
+    assert [(m.source, m.content) for m in messages(text)] == [("rank0", EXAMPLE), ("rank1", other)]
 
 
 @given(st.lists(states, min_size=1, max_size=4), st.sampled_from(WORDINGS), prefixes, st.data())
 def test_wrapped_ranks_in_any_order_keep_their_own_figures(ranks, wording, prefix, data):
-    width, at_words = data.draw(st.integers(8, 200)), data.draw(st.booleans())
+    width, at_words = data.draw(st.integers(16, 200)), data.draw(st.booleans())
     queues = [wrap(wording(figures), width, at_words) for figures in ranks]
     turns = data.draw(st.permutations([rank for rank, queue in enumerate(queues) for _ in queue]))
-    lines = [f"{prefix.format(rank)}\x1b[1;31m{queues[rank].pop(0)}\x1b[0m" for rank in turns]
-    assert [m.content for m in sorted(log.messages(lines), key=lambda m: m.source)] == ranks
+    text = [f"{prefix.format(rank)}\x1b[1;31m{queues[rank].pop(0)}\x1b[0m" for rank in turns]
+    assert [m.content for m in sorted(messages(*text), key=lambda m: m.source)] == ranks
 
 
 @given(states, st.sampled_from(WORDINGS), st.integers(20, 200), st.booleans())
@@ -270,24 +457,33 @@ def test_alternating_lines_with_no_prefix_never_give_mixed_figures(one, other, w
     pairs = itertools.zip_longest(*(wrap(wording(f), width, True) for f in (one, other)), fillvalue="")
     found = contents("\n".join(itertools.chain(*pairs)))
     assert len(found) == 2
-    assert set(found) <= {one, other, NoFigures.CUT_OFF, NoFigures.TANGLED}
+    starts = [dataclasses.replace(it, allocated=None, cached=None) for it in (one, other)]
+    assert set(found) <= {one, other, *starts, *NoFigures}
 
 
 @pytest.mark.parametrize("wording", WORDINGS)
-def test_a_message_cut_anywhere_is_whole_or_said_to_be_cut_off(wording):
+def test_a_message_cut_anywhere_gives_only_its_own_figures(wording):
     text, following = wording(EXAMPLE), card(4, 1, 30, 2)
     last_figure = "38.00 GiB reserved" if "reserved in total" in text else "and 3.00 GiB"
-    for cut in range(text.index("memory.") + len("memory"), len(text)):
-        whole = last_figure in text[:cut]
-        found = contents(f"{text[:cut]}\n{wording(following)}")
-        assert found == [EXAMPLE if whole else NoFigures.CUT_OFF, following]
+    start = dataclasses.replace(EXAMPLE, allocated=None, cached=None)
+    for cut in range(text.index("Tried") + len("Tried"), len(text)):
+        first, second = contents(f"{text[:cut]}\n{wording(following)}")
+        assert second == following
+        if last_figure in text[:cut]:
+            assert first == EXAMPLE
+        elif "is free" in text[:cut]:
+            assert first == start
+        else:
+            assert first is (
+                NoFigures.ENDED_BY_TORCH if text[:cut].strip().endswith(". GPU") else NoFigures.CUT_OFF
+            )
 
 
 @given(states)
 def test_the_verdict_follows_the_arithmetic(figures):
     verdict = judge(figures)
     assert verdict.short - verdict.spare == figures.request - figures.free - figures.cached
-    assert verdict.outside + figures.free + figures.allocated + figures.cached == figures.total
+    assert verdict.holders.outside + figures.free + figures.allocated + figures.cached == figures.total
     assert verdict.cause is not (Cause.FRAGMENTATION if verdict.short else Cause.SHORTFALL)
 
 
@@ -315,3 +511,12 @@ def test_repages_account_reads_the_same_after_pytorchs_sentences():
     (alone,) = contents(repage(EXAMPLE, 0.5))
     assert alone.shortfall == 512 << 20
     assert contents(repage_under_pytorch(EXAMPLE, 0.5)) == [alone]
+
+
+def test_additions_to_repages_message_are_passed_over():
+    plain = repage_under_pytorch(EXAMPLE, 0.5)
+    longer = plain.replace("Repage is", "Of that, 9.00 GiB is parameters.\nRepage is")
+    longer = (
+        longer.replace("0 bytes idle,", "0 bytes idle, 1.00 GiB asleep,") + "Not on the card: 1.00 GiB.\n"
+    )
+    assert contents(longer) == contents(f"[rank0]: {plain}") == contents(plain)

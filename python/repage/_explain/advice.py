@@ -1,15 +1,25 @@
-"""Puts a verdict into words."""
+"""Puts a verdict into words. It is about one request, so nothing here may promise that the job will fit."""
 
+from repage._explain.libraries import Named
 from repage._explain.verdict import Cause, Verdict, judge
 from repage._explain.wordings import Figures, NoFigures
-from repage._units import GIB
 from repage._units import format_bytes as size
 
+_ABSURD = 10  # a request of this many cards is a mistake, not something to spill
+_NOT_CUDA = "Repage runs only on NVIDIA's GPUs."
 _WITHOUT_FIGURES = {
     NoFigures.CUT_OFF: ["cut off before its figures", "Find the whole message in the job's own output."],
     NoFigures.TANGLED: [
         "mixed up with another process's message",
         "Their lines have no prefixes to tell them apart. Use one rank's log, or `torchrun --tee 3`.",
+    ],
+    NoFigures.SUMMARY: [
+        "out of memory, with no figures",
+        'PyTorch\'s own message goes on with "Tried to allocate". The cause cannot be told without it.',
+    ],
+    NoFigures.ENDED_BY_TORCH: [
+        "out of memory, with no figures for the card",
+        "A bug in torch 2.3 ends the message here on GPU 0. Any other version prints the figures.",
     ],
     NoFigures.ABSURD_REQUEST: [
         "true shortfall of more than an exabyte",
@@ -19,80 +29,131 @@ _WITHOUT_FIGURES = {
         "refused in advance by per_process_memory_fraction",
         "PyTorch did not try its cache, and gives too few figures to judge. Raise the fraction.",
     ],
-    NoFigures.CARD_TAKEN: [Cause.OUTSIDE.value, "Other programs had filled the card before the job began."],
+    NoFigures.CARD_TAKEN: [Cause.OTHERS.value, "Other programs had filled the card before the job began."],
     NoFigures.SAID_BY_REPAGE: ["no figures for the card", "Repage's message itself names the cause."],
-    NoFigures.NOT_THE_ALLOCATOR: [
-        "memory needed outside PyTorch's allocator",
-        "CUDA or a library found the card full, and gives no figures. See who else holds it (nvidia-smi);",
-        "if it is this job's cache, leave room with REPAGE_CONF=headroom:1GiB under `repage run`.",
-    ],
+    NoFigures.OTHER_DEVICE: ["PyTorch ran out of memory on an XPU or NPU", _NOT_CUDA],
+}
+# For each holder, what it has and how to get that back.
+_SUSPECTS = {
+    Cause.POOLS: (
+        "CUDA graphs or other private pools keep {} of the allocated memory idle, for their own use.",
+        'Capture fewer graphs or let them share a pool. With torch.compile, leave out "reduce-overhead".',
+    ),
+    Cause.OTHERS: (
+        "On this card other processes hold {}.",
+        "Stop them or use another card; {smi} lists them. They may be this job's own ranks or workers.",
+    ),
+    Cause.OWN: (
+        "This process holds {} outside PyTorch's allocator, far more than its context needs.",
+        "Look in the job for a second framework (TensorFlow, JAX, CuPy, ONNX Runtime) or NCCL's buffers.",
+    ),
+    Cause.OUTSIDE: (
+        "{} of the card is outside PyTorch's allocator. The message does not say whose it is.",
+        "Look for other jobs or a desktop ({smi}), then for a second framework or NCCL's buffers.",
+    ),
 }
 
 
-def describe(content: Figures | NoFigures) -> list[str]:
+def describe(content: Figures | NoFigures | Named) -> list[str]:
     """A headline, then lines of detail."""
+    if isinstance(content, Named):
+        return [content.headline, *content.advice]
     if isinstance(content, NoFigures):
         return _WITHOUT_FIGURES[content]
     verdict = judge(content)
     headline = verdict.cause.value
     if verdict.cause is Cause.SHORTFALL:
         headline += f" of {'at least ' if content.cached is None else ''}{size(verdict.short)}"
-    return [headline, _account(content, verdict), *_ADVICE[verdict.cause](content, verdict)]
-
-
-def _account(figures: Figures, verdict: Verdict) -> str:
-    parts = [f"{size(figures.allocated)} allocated"]
-    if figures.cached is not None:
-        parts += [f"{size(figures.cached)} cached", f"{size(verdict.outside)} outside PyTorch"]
-    card = "a card" if figures.device is None else f"GPU {figures.device}"
-    parts.append(f"{size(figures.free)} free")
-    return f"Asked for {size(figures.request)} on {card} of {size(figures.total)}: {', '.join(parts)}."
-
-
-def _fragmentation(figures: Figures, verdict: Verdict) -> list[str]:
-    fits = f"Free and cached memory together hold the request, with {size(verdict.spare)} to spare."
-    if verdict.narrow:
-        return [fits, "That is too close to promise a cure: try `repage run --spill 1GiB`."]
-    return [fits, "Repage cures this: start the job with `repage run`."]
-
-
-def _shortfall(figures: Figures, verdict: Verdict) -> list[str]:
-    if figures.shortfall is not None:
-        return ["The job already ran on Repage, whose message ends with the change that would help."]
-    spill = -(-verdict.short // GIB) + 1  # the job's peak may lie a little beyond this request
-    lines = [f"No allocator can fit this. Use less, or run slower with `repage run --spill {spill}GiB`."]
-    if verdict.capped:
-        lines.append(f"The memory fraction holds the job to {size(figures.limit or 0)}: raise it first.")
-    if figures.pooled:
-        lines.append(
-            f"CUDA graphs and private pools keep {size(figures.pooled)} of the allocated memory idle."
-        )
-    return lines
-
-
-def _outside(figures: Figures, verdict: Verdict) -> list[str]:
-    if verdict.short:
-        state = f"The request was {size(verdict.short)} short"
-    elif figures.request <= figures.free:
-        return ["The driver refused memory that it reports as free: look for another process, or a quota."]
-    else:
-        state = "The cache would barely hold the request"
-    held = f"{size(verdict.outside)} of the card is in other hands"
-    if verdict.other_processes:
-        held = f"other processes hold {size(verdict.other_processes)}"
-    return [f"{state}, and {held}.", "Look for other jobs, a desktop, or a second framework (nvidia-smi)."]
-
-
-def _undecided(figures: Figures, verdict: Verdict) -> list[str]:
+    held = [_SUSPECTS[who][0].format(size(amount)) for who, amount in verdict.suspects.items()]
     return [
-        "The card is large enough, but cudaMallocAsync does not say how much its own pool holds.",
-        "Under `repage run` the job either fits or gets an error that accounts for the whole card.",
+        headline,
+        _account(content, verdict),
+        *_absent(verdict),
+        *_fit(content, verdict),
+        *held,
+        *_advice(content, verdict),
     ]
 
 
-_ADVICE = {
-    Cause.FRAGMENTATION: _fragmentation,
-    Cause.SHORTFALL: _shortfall,
-    Cause.OUTSIDE: _outside,
-    Cause.UNDECIDED: _undecided,
-}
+def _account(figures: Figures, verdict: Verdict) -> str:
+    parts = [] if figures.allocated is None else [f"{size(figures.allocated)} allocated"]
+    if figures.cached is not None:
+        parts.append(f"{size(figures.cached)} cached")
+        if figures.total is not None and not verdict.holders.absent:
+            parts.append(f"{size(verdict.holders.outside)} outside PyTorch")
+    parts.append(f"{size(figures.free)} free")
+    card = "a card" if figures.device is None else f"GPU {figures.device}"
+    card += "" if figures.total is None else f" of {size(figures.total)}"
+    return f"Asked for {size(figures.request)} on {card}: {', '.join(parts)}."
+
+
+def _absent(verdict: Verdict) -> list[str]:
+    if not verdict.holders.absent:
+        return []
+    why = (
+        "Windows lets it overflow into host memory, until that is full too"
+        if verdict.holders.overflowed
+        else "it is asleep, as under vLLM's or SGLang's sleep mode, or on the host"
+    )
+    return [f"At least {size(verdict.holders.absent)} of PyTorch's memory is not on the card: {why}."]
+
+
+def _fit(figures: Figures, verdict: Verdict) -> list[str]:
+    if verdict.cause is Cause.LIMIT:
+        limit = "A limit or headroom" if figures.limit is None else f"A limit of {size(figures.limit)}"
+        return [f"{limit} keeps the job from the rest of the card, which would hold this request."]
+    if verdict.short:
+        return [
+            f"This request lacks {size(verdict.short)}. The job lacks at least that, and may need far more."
+        ]
+    if figures.cached is None or verdict.cause is Cause.REFUSED:
+        return []
+    return [f"Free and cached memory together hold this request, with {size(verdict.spare)} to spare."]
+
+
+def _advice(figures: Figures, verdict: Verdict) -> list[str]:
+    if figures.shortfall is not None:
+        return ["The job already ran on Repage, whose own message names the change to try."]
+    if figures.total and figures.request > _ABSURD * figures.total:
+        times = figures.request // figures.total
+        return [f"It is {times:,} times the card: look for a wrong shape, or compute it in pieces."]
+    if verdict.cause in _SUSPECTS:
+        smi = {"CUDA": "nvidia-smi", "HIP": "rocm-smi"}.get(figures.platform, "the maker's monitor")
+        return [_SUSPECTS[verdict.cause][1].format(smi=smi)]
+    if verdict.cause is Cause.LIMIT:
+        return ["Raise it: see torch.cuda.set_per_process_memory_fraction."]
+    if verdict.cause is Cause.CUT_OFF:
+        return ["Find the whole message in the job's own output."]
+    if verdict.cause is Cause.REFUSED:
+        return [
+            "Another allocator would meet the same refusal. Look for a process that briefly held memory,",
+            "or a quota on a shared card. On Windows and WSL, look at host memory and the page file.",
+            *(["A memory fraction looks the same in a snapshot."] if figures.total is None else []),
+        ]
+    return _with_repage(figures, verdict) if figures.platform == "CUDA" else _without_repage(verdict)
+
+
+def _with_repage(figures: Figures, verdict: Verdict) -> list[str]:
+    spill = "Use a smaller batch or model, or try `repage run --spill auto` to go on slowly in host memory."
+    if verdict.holders.overflowed:
+        return ["Use a smaller batch or model. Repage runs only on Linux."]
+    if verdict.cause is Cause.FRAGMENTATION:
+        return [
+            "Try `repage run`, which can put scattered free memory together.",
+            "The job may need more later than this request shows. If so, add `--spill auto`.",
+        ]
+    if verdict.cause is Cause.UNDECIDED:
+        return [
+            "The card is large enough, but the message does not say how much of it is cached.",
+            "Under `repage run` the job either fits or gets an error that accounts for the whole card.",
+        ]
+    if verdict.cause is Cause.SHORTFALL:
+        limit = figures.limit is not None and figures.total is not None and figures.limit < figures.total
+        return [*([f"A limit holds the job to {size(figures.limit or 0)}."] if limit else []), spill]
+    return ["So little is left that a better allocator alone is unlikely to finish the job.", spill]
+
+
+def _without_repage(verdict: Verdict) -> list[str]:
+    if verdict.cause is Cause.FRAGMENTATION:
+        return [f"Try PyTorch's expandable_segments:True. {_NOT_CUDA}"]
+    return [f"Use a smaller batch or model. {_NOT_CUDA}"]

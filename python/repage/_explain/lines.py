@@ -1,16 +1,26 @@
 """Cleans a log's lines of what terminals, launchers and loggers add to them."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import NamedTuple
+import string
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
-SPREAD = 2000  # lines over which a message may lie: a few hundred ranks may write theirs by turns
-_HINTS = ("out o", "memo", "mory", "alloc")  # short, so that one survives any wrapping
-_ESCAPE = r"(?:\x1b|\\x1b|\\u001b|\\033|#033|\^\[)"  # also as JSON, repr, syslog and pagers spell it
+BLOCK = 256 << 10  # bytes read at a time, which is also how far from its hint a message may reach
+_LONGEST_LINE = 4000  # a longer one is handed on in pieces
+# Every message holds one of these, once all but its letters are dropped. Where a line break falls inside
+# "out of memory", one of the first two is still whole.
+_HINTS = b"""outof fmemory toalloc tallocate allocfail badalloc memoryalloc memoryerror ondevice enoughmem
+    lowonmemory oomwhen oomkill cacheblocks availablekvcache storedinkvcache desiredgpu
+    allocationfailed resourceexhausted byallocator smallerthanrequested tocudacalloc tocudamalloc
+    statusnotinitialized validcudnn signalkilled sigkill""".split()
+_NOT_LETTERS = bytes(set(range(256)) - set(string.ascii_letters.encode()))
+_LOWER_CASE = bytes(range(256)).lower()
 # All that is not ASCII goes, such as the frames of rich tracebacks. So does NUL, and with it UTF-16.
-_NOT_TEXT = re.compile(r"[^\x01-\x7f]+")
-_COLOUR = re.compile(rf"{_ESCAPE}\[[0-9;?]*[A-Za-z]|\\[nrt]")
+_NOT_TEXT = bytes([0, *range(128, 256)])
+_ESCAPE = r"(?:\x1b|\\{1,4}(?:x1b|u001b|033)|#033|\^\[)"  # also as JSON, repr, syslog and pagers spell it
+# Colours, characters that JSON escapes, and Markdown's emphasis.
+_DECORATION = re.compile(rf"{_ESCAPE}\[[0-9;?]*[A-Za-z]|\\{{1,4}}(?:t|u[0-9a-f]{{4}}|xa0)|[*`]")
+_ESCAPED_BREAK = re.compile(r"""\\{1,8}[nr](?:",?\s*$)?""")
 _PREFIX = re.compile(
     r"""\s*(?:
         \[(?P<rank>rank\ ?\d+|[a-z_]*\d+(?:,\d+)?)\](?:<std\w+>)?:?   # PyTorch, torchrun --tee, mpirun
@@ -20,7 +30,7 @@ _PREFIX = re.compile(
       | (?P<host>(?=[\w.-]*\d)[\w.-]{1,64})(?::|\ +\|)(?=\s|$)        # srun --label, pdsh, docker compose
       | \[[^][]{1,100}\]:?                                            # a logger's fields
       | (?:DEBUG|INFO|WARNING|ERROR|CRITICAL|E)(?=\s)
-      | [>|]
+      | [>|\#"]                                                       # quoted, or a line of a notebook
     )""",
     re.VERBOSE,
 )
@@ -33,30 +43,54 @@ class Line(NamedTuple):
     text: str  # in lower case and with no white space, so that it is the same wherever it was wrapped
 
 
-def clean(log: Iterable[str]) -> Iterator[Line]:
+def clean(log: IO[bytes]) -> Iterator[Line]:
     """The lines that may be part of a message."""
-    for number, raw in _near_a_hint(log):
-        for overprinted in _COLOUR.sub("", _NOT_TEXT.sub("", raw)).split("\r"):
-            source, text = _peel(overprinted)
-            # A rank may start writing before another has ended its line.
-            text, *others = _ANOTHER_RANK.split(text)
-            for writer, part in [(source, text), *map(_peel, others)]:
-                if squeezed := "".join(part.split()).lower():
-                    yield Line(number, writer, squeezed)
+    for first, block in _near_a_hint(log):
+        # Only \n ends a line, as for an editor or grep: progress bars write thousands of \r.
+        for number, raw in enumerate(block.translate(None, _NOT_TEXT).decode().split("\n"), first):
+            for overprinted in _DECORATION.sub("", raw).split("\r"):
+                for source, text in _by_writer(overprinted):
+                    squeezed = "".join(text.split()).lower()
+                    for start in range(0, len(squeezed), _LONGEST_LINE):
+                        yield Line(number, source, squeezed[start : start + _LONGEST_LINE])
 
 
-def _near_a_hint(log: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Numbered lines, less the long stretches with nothing about memory, which are most of a large log."""
-    numbered = enumerate(log, start=1)
-    before: list[tuple[int, str]] = []
-    after_a_hint = False
-    while stretch := list(islice(numbered, SPREAD)):
-        text = "".join(line for _, line in stretch).replace("\0", "").lower()
-        hinted = any(hint in text for hint in _HINTS)
+def _blocks(log: IO[bytes]) -> Iterator[bytes]:
+    """The log in pieces of bounded size, cut between lines where they are short enough, or else words."""
+    rest = b""
+    while len(read := log.read(BLOCK)) == BLOCK:
+        end = read.rfind(b"\n") + 1 or read.rfind(b"\r") + 1 or read.rfind(b" ") + 1 or len(read)
+        yield rest + read[:end]
+        rest = read[end:]
+    yield rest + read
+
+
+def _near_a_hint(log: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Blocks with their first lines' numbers, less those far from any hint, which are most of a large log."""
+    number, after_a_hint = 1, False
+    before: list[tuple[int, bytes]] = []
+    for block in _blocks(log):
+        letters = block.translate(_LOWER_CASE, _NOT_LETTERS)
+        hinted = any(hint in letters for hint in _HINTS)
         if hinted or after_a_hint:
-            yield from before + stretch
-            stretch = []
-        before, after_a_hint = stretch, hinted
+            yield from [*before, (number, block)]
+            before = []
+        else:
+            before = [(number, block)]
+        after_a_hint = hinted
+        number += block.count(b"\n")
+
+
+def _by_writer(line: str) -> Iterator[tuple[str, str]]:
+    """The parts of a line, each without its prefixes and with the name of the process that wrote it."""
+    source = ""
+    for inner in _ESCAPED_BREAK.split(line):  # a line of JSON may hold a whole traceback
+        named, text = _peel(inner)
+        source = named or source
+        # A rank may start writing before another has ended its line.
+        text, *others = _ANOTHER_RANK.split(text)
+        yield source, text
+        yield from map(_peel, others)
 
 
 def _peel(text: str) -> tuple[str, str]:

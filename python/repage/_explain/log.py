@@ -1,50 +1,79 @@
 """Finds the out-of-memory messages in a log, however they were wrapped and whoever wrote between them."""
 
-import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import IO
 
-from repage._explain import lines, wordings
+from repage._explain import libraries, lines, wordings
+from repage._explain.libraries import Named
 from repage._explain.lines import Line
 from repage._explain.wordings import Figures, NoFigures
 
+_SPREAD = 2000  # lines over which a message may lie: a few hundred ranks may write theirs by turns
 _NEARBY_LINES = 20
 _LONGEST_MESSAGE = 8000  # it lists every process on the card
-# The first word of a message, or as much of it as the line has room for.
-_FIRST_WORD = re.compile(r"cuda(?!:)|allocation|(?:cu?d?|a(?:l[locati]{0,7})?)$")
+_LONGEST_NAME = 60  # of the words that name a library's error
+# What a message looks like when its next line is missing.
+_UNFINISHED = (NoFigures.CUT_OFF, NoFigures.TANGLED, NoFigures.SUMMARY, NoFigures.ENDED_BY_TORCH)
+
+Content = Figures | NoFigures | Named
 
 
 @dataclass(frozen=True)
 class Message:
     line: int
     source: str
-    content: Figures | NoFigures
+    content: Content
 
 
-def messages(log: Iterable[str]) -> Iterator[Message]:
-    """The messages in the order in which they start. The log is read once, and never held whole."""
+def messages(log: IO[bytes]) -> Iterator[Message]:
+    """The messages in the order in which they start. The log is read once, and never held whole.
+
+    A line that only suggests an out-of-memory error counts if there is nothing better. Otherwise it is most
+    likely an echo or a consequence of the real one.
+    """
     unfinished: dict[str, int] = {}  # by source, the line of the last message that was not whole
+    vague, found_any = None, False
     for window in _windows(lines.clean(log)):
         first = window[0]
-        for word in _FIRST_WORD.finditer(first.text):
-            starts = (_text(window, word.start(), bare, wordings.LONGEST_START) for bare in (False, True))
-            if any(map(wordings.START.match, starts)):
-                interrupts = first.number - unfinished.get(first.source, -_NEARBY_LINES) < _NEARBY_LINES
-                content = _content(window, word.start(), interrupts)
-                if content in (NoFigures.CUT_OFF, NoFigures.TANGLED):
-                    unfinished[first.source] = first.number
+        contents: list[Content | None] = [*_allocators_messages(window, unfinished)] or [_name(window)]
+        for content in filter(None, contents):
+            if content in libraries.VAGUE:
+                vague = vague or Message(first.number, first.source, content)
+            else:
+                found_any = True
                 yield Message(first.number, first.source, content)
+    if vague and not found_any:
+        yield vague
 
 
 def _windows(cleaned: Iterator[Line]) -> Iterator[deque[Line]]:
     """Each line in turn, at the head of those that follow it."""
-    window = deque(islice(cleaned, lines.SPREAD))
+    window = deque(islice(cleaned, _SPREAD))
     while window:
         yield window
         window.popleft()
         window.extend(islice(cleaned, 1))
+
+
+def _name(window: deque[Line]) -> Named | None:
+    goes_on = len(window) > 1 and window[1].source in ("", window[0].source)
+    return libraries.name(window[0].text, window[1].text[:_LONGEST_NAME] if goes_on else "")
+
+
+def _allocators_messages(window: deque[Line], unfinished: dict[str, int]) -> Iterator[Content]:
+    """PyTorch's and Repage's messages that start in the first line."""
+    first = window[0]
+    for word in wordings.FIRST_WORD.finditer(first.text):
+        starts = (_text(window, word.start(), bare, wordings.LONGEST_START) for bare in (False, True))
+        if any(map(wordings.START.match, starts)):
+            interrupts = first.number - unfinished.get(first.source, -_NEARBY_LINES) < _NEARBY_LINES
+            content = _content(window, word.start(), interrupts)
+            if not _is_whole(content):
+                unfinished[first.source] = first.number
+            yield content
 
 
 def _text(window: deque[Line], start: int, with_bare_lines: bool, length: int) -> str:
@@ -64,15 +93,30 @@ def _text(window: deque[Line], start: int, with_bare_lines: bool, length: int) -
 
 
 def _content(window: deque[Line], start: int, interrupts: bool) -> Figures | NoFigures:
-    for with_bare_lines in (False, True):
-        text = _text(window, start, with_bare_lines, _LONGEST_MESSAGE)
+    """The fullest reading of a message: alone in its line, or with either idea of which lines continue it."""
+    own_line = window[0].text[start:]
+    readings = []
+    for text in [*(_text(window, start, bare, _LONGEST_MESSAGE) for bare in (False, True)), own_line]:
         if following := wordings.START.search(text, 1):
             text = text[: following.start()]
         content, length = wordings.read(text)
-        wrapped = start + length > len(window[0].text)
         # Sizes left over may be this message's own, and those just read the interrupted one's.
-        if isinstance(content, Figures) and interrupts and wrapped and wordings.UNIT.search(text, length):
-            return NoFigures.TANGLED
-        if content is not NoFigures.CUT_OFF:
-            return content
-    return NoFigures.CUT_OFF
+        if isinstance(content, Figures) and interrupts and length > len(own_line):
+            content = NoFigures.TANGLED if wordings.UNIT.search(text, length) else content
+        readings.append(content)
+    return max(readings, key=_fullness)
+
+
+def _is_whole(content: Figures | NoFigures) -> bool:
+    return content.allocated is not None if isinstance(content, Figures) else content not in _UNFINISHED
+
+
+def _fullness(content: Figures | NoFigures) -> tuple[bool, ...]:
+    return (
+        isinstance(content, Figures) and content.shortfall is not None,
+        _is_whole(content),
+        isinstance(content, Figures),
+        content is NoFigures.TANGLED,
+        content is not NoFigures.SUMMARY,
+        content is not NoFigures.CUT_OFF,
+    )

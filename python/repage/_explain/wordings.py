@@ -1,4 +1,4 @@
-"""The wordings of out-of-memory messages, and the figures in them.
+"""The wordings of PyTorch's and Repage's out-of-memory messages, and the figures in them.
 
 The patterns match text in lower case with no white space; the spaces in them are only for the reader.
 """
@@ -11,6 +11,7 @@ from repage._units import UNITS
 
 _UNITS = {name.lower(): size for name, size in UNITS.items()}
 _SIZE = rf"\d{{1,20}}(?:\.\d{{1,6}})?(?:{'|'.join(_UNITS)})"
+_UNKNOWN = 1 << 60  # PyTorch prints a figure that is unknown, or negative, as about 2^64 bytes
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,16 @@ class Figures:
 
     device: int | None
     request: int
-    total: int
+    total: int | None  # a snapshot does not say
     free: int
-    allocated: int
+    allocated: int | None  # None if the message was cut off before it
     cached: int | None  # held by the allocator and unused; cudaMallocAsync does not say
     limit: int | None = None  # set by the memory fraction
     process: int | None = None  # all that this process holds, in PyTorch or not
+    listed: tuple[int, ...] = ()  # what processes named by their ids hold; in a container, this one is too
     pooled: int = 0  # the part of `allocated` that lies unused in private pools
     shortfall: int | None = None  # only Repage states it
+    platform: str = "CUDA"  # or HIP, XPU, NPU
 
 
 class NoFigures(enum.Enum):
@@ -34,64 +37,81 @@ class NoFigures(enum.Enum):
 
     CUT_OFF = enum.auto()
     TANGLED = enum.auto()
+    SUMMARY = enum.auto()
+    ENDED_BY_TORCH = enum.auto()
     ABSURD_REQUEST = enum.auto()
     OVER_FRACTION = enum.auto()
-    NOT_THE_ALLOCATOR = enum.auto()
     CARD_TAKEN = enum.auto()
     SAID_BY_REPAGE = enum.auto()
+    OTHER_DEVICE = enum.auto()
 
 
-def _pattern(wording: str) -> re.Pattern[str]:
+def pattern(wording: str) -> re.Pattern[str]:
     """`{name}` stands for a size."""
     return re.compile(re.sub(r"\{([a-z]+)\}", lambda name: f"(?P<{name[1]}>{_SIZE})", wording), re.VERBOSE)
 
 
-_TRIED = r"cuda out of memory \.? tried to allocate"
+_OPENING = r"(?P<platform>cuda|hip|xpu|npu) out of memory"
+_TRIED = _OPENING + r"\.? tried to allocate"
+_DEVICE = r"(?:(?P<device>\d\d?\d?)|[\x01-\x1f]?)"  # 2.3 writes the number as a control character
+_UP_TO_2_0 = _TRIED + r"{request} \( [gn]pu (?P<device>\d\d?\d?); {total} total capacity;"
+_FROM_2_1 = (  # 2.1 and 2.2 misspell "capacity"
+    _TRIED
+    + r"{request} \. gpu"
+    + _DEVICE
+    + r"""has a total capaci?ty of {total} of which {free} is free
+    (?P<processes> (?: \. (?: including non-pytorch memory, this process has {process}
+                            | process \d+ has {other} ) memory in use )* )"""
+)
 _WITH_FIGURES = [
-    # Repage's own. Under PyTorch it follows PyTorch's sentences, so it is tried before them.
-    _pattern(
+    # Repage's own. Under PyTorch it follows PyTorch's sentences, so it is tried before them. Parts and
+    # sentences that a later version adds are passed over.
+    pattern(
         _TRIED
-        + r""" {request} \. (?: gpu \d+ has a total capacity .*? but unallocated \. )?
-        repage is {shortfall} short on gpu (?P<device>\d\d?\d?), whose {total} are:
-        {live} live, {pending} waiting on other streams, {pooled} held by graphs and pools,
-        {stranded} stranded in partly used pages, {idle} idle, {outside} used outside repage, {free}"""
+        + r""" {request} \. .*? repage is {shortfall} short on gpu (?P<device>\d\d?\d?), whose {total} are:
+        {live} live (?P<parts> .{0,600}? ) {free} free"""
     ),
-    # Up to 2.0. The oldest versions end with "cached".
-    _pattern(
-        _TRIED
-        + r""" {request} \( gpu (?P<device>\d\d?\d?); {total} total capacity; {allocated} already allocated;
-        {free} free; (?:{limit} allowed;)? (?:{reserved} reserved | {cached} cached)"""
+    pattern(  # the oldest versions end with "cached"
+        _UP_TO_2_0
+        + r"""{allocated} already allocated; (?:{active} current active;)? {free} free; (?:{limit} allowed;)?
+        (?:{reserved} reserved | {cached} cached)"""
     ),
-    # From 2.1, which misspells "capacity". 2.3 writes the device's number as a control character.
-    _pattern(
-        _TRIED
-        + r""" {request} \. gpu (?:(?P<device>\d\d?\d?)|[\x01-\x1f]?) has a total capaci?ty of {total}
-        of which {free} is free \.
-        (?: (?: including non-pytorch memory, this process has {process} | process \d+ has {other} )
-            memory in use \. )*
-        (?:{limit} allowed;)? of the allocated memory {allocated} is allocated by pytorch,
-        (?: with {pooled} allocated in private pools \( e\.g\., cuda graphs \), )? and {cached}"""
+    pattern(
+        _FROM_2_1
+        + r"""\. (?:{limit} allowed;)? of the allocated memory {allocated} is allocated by pytorch,
+        (?: with {pooled} allocated in private pools \( [^)]{0,30} \), )? and {cached}"""
     ),
-    # backend:cudaMallocAsync
-    _pattern(
-        r"""allocation on device (?:(?P<device>\d\d?\d?)|[\x01-\x1f]?) would exceed allowed memory \.
-        \( out of memory \) currently allocated: {allocated} requested: {request} device limit: {total}
+    pattern(  # backend:cudaMallocAsync
+        "allocation on device"
+        + _DEVICE
+        + r"""would exceed allowed memory \. \( out of memory \)
+        currently allocated: {allocated} requested: {request} device limit: {total}
         free \( according to cuda \): {free}
         (?: pytorch limit \( set by user-supplied memory fraction \): {limit} )?"""
     ),
+    pattern(_FROM_2_1),  # cut off, but what is left may settle it
 ]
+_LISTED = pattern(r"\d has {size}")
+_PART = pattern(r"{size} (?P<name> waiting | held by graphs | stranded | idle )")
 _WITHOUT_FIGURES = {
-    NoFigures.ABSURD_REQUEST: _pattern(_TRIED + " more than 1eb"),
-    NoFigures.OVER_FRACTION: _pattern(r"cuda out of memory \. allocation was preemptively rejected"),
-    NoFigures.CARD_TAKEN: _pattern(_TRIED + r" {request} \. other programs have left no room"),
-    NoFigures.SAID_BY_REPAGE: _pattern(_TRIED + r" {request} (?:\. repage: | with caching turned off)"),
-    NoFigures.NOT_THE_ALLOCATOR: _pattern(r"cuda error: (?:out of memory | cublas_status_alloc_failed)"),
+    NoFigures.ABSURD_REQUEST: pattern(_TRIED + " more than 1eb"),
+    NoFigures.OTHER_DEVICE: pattern("[xn]pu"),
+    NoFigures.OVER_FRACTION: pattern(_OPENING + r"\. allocation was preemptively rejected"),
+    NoFigures.CARD_TAKEN: pattern(_TRIED + r" {request} \. other programs have left no room"),
+    NoFigures.SAID_BY_REPAGE: pattern(_TRIED + r" {request} (?:\. repage: | with caching turned off)"),
+    # 2.3 writes the number of GPU 0 as NUL, which ends a C string.
+    NoFigures.ENDED_BY_TORCH: pattern(_TRIED + r" {request} \. gpu (?! [\d\x01-\x1f] | has )"),
+    NoFigures.SUMMARY: pattern(_OPENING + r"\. (?!tried)"),
 }
 
-# A quote after the first words means source code in a traceback, such as `if "CUDA out of memory" in text`.
-START = _pattern(
-    r"""cuda out of memory (?!\.?["']in) | allocation on device
-    | cuda error: (?:out of memory | cublas_status_alloc_failed) (?!["']in)"""
+# A quote after the first words means source code in a traceback, such as `if "CUDA out of memory." in text`.
+START = pattern(
+    r"""(?:cuda|hip|xpu|npu) out of memory (?= \. (?!["']in) | tried )
+    | allocation on device [\d\x01-\x1f]{0,3} would"""
+)
+# The first word of a message, or as much of it as the line has room for.
+FIRST_WORD = pattern(
+    r"(?:cuda|hip|[xn]pu|allocation) (?=o|$) | (?: cu?d? | hi? | [xn]p? | a(?:l[locati]{0,7})? ) $"
 )
 LONGEST_START = 50
 UNIT = re.compile("|".join(_UNITS))
@@ -99,36 +119,40 @@ UNIT = re.compile("|".join(_UNITS))
 
 def read(text: str) -> tuple[Figures | NoFigures, int]:
     """What the message at the start of `text` says, and how much of the text that took."""
-    for pattern in _WITH_FIGURES:
-        if found := pattern.match(text):
+    for wording in _WITH_FIGURES:
+        if found := wording.match(text):
             return _figures(found.groupdict()), found.end()
-    for reason, pattern in _WITHOUT_FIGURES.items():
-        if found := pattern.match(text):
+    for reason, wording in _WITHOUT_FIGURES.items():
+        if found := wording.match(text):
             return reason, found.end()
     return NoFigures.CUT_OFF, 0
 
 
 def _figures(words: dict[str, str | None]) -> Figures:
-    device = words.pop("device")
+    device, platform = words.pop("device"), words.pop("platform", None) or "cuda"
+    listed = map(_bytes, _LISTED.findall(words.pop("processes", None) or ""))
+    parts = {name: _bytes(size) for size, name in _PART.findall(words.pop("parts", None) or "")}
     sizes = {name: _bytes(size) for name, size in words.items() if size}
     if "reserved" in sizes:
         sizes["cached"] = max(sizes["reserved"] - sizes["allocated"], 0)
     if "live" in sizes:
+        sizes["pooled"] = parts.pop("heldbygraphs", 0)
         sizes["allocated"] = sizes["live"] + sizes["pooled"]
-        sizes["cached"] = sizes["pending"] + sizes["stranded"] + sizes["idle"]
-    # Where a limit or a process's use is unknown, PyTorch prints 2^64 bytes.
-    plausible = {name: size for name, size in sizes.items() if size <= sizes["total"]}
+        sizes["cached"] = sum(parts.values())
+    known = {name: size for name, size in sizes.items() if size < _UNKNOWN}
     return Figures(
         device=int(device) if device else None,
         request=sizes["request"],
         total=sizes["total"],
-        free=sizes["free"],
-        allocated=sizes["allocated"],
-        cached=sizes.get("cached"),
-        limit=plausible.get("limit"),
-        process=plausible.get("process"),
+        free=known.get("free", 0),
+        allocated=sizes.get("allocated"),
+        cached=known.get("cached"),
+        limit=known.get("limit"),
+        process=known.get("process"),
+        listed=tuple(size for size in listed if size < _UNKNOWN),
         pooled=sizes.get("pooled", 0),
         shortfall=sizes.get("shortfall"),
+        platform=platform.upper(),
     )
 
 
