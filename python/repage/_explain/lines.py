@@ -7,12 +7,14 @@ from typing import IO, NamedTuple
 
 BLOCK = 256 << 10  # bytes read at a time, which is also how far from its hint a message may reach
 _LONGEST_LINE = 4000  # a longer one is handed on in pieces
-# Every message holds one of these, once all but its letters are dropped. Where a line break falls inside
-# "out of memory", one of the first two is still whole.
-_HINTS = b"""outof fmemory toalloc tallocate allocfail badalloc memoryalloc memoryerror ondevice enoughmem
-    lowonmemory oomwhen oomkill cacheblocks availablekvcache storedinkvcache desiredgpu
-    allocationfailed resourceexhausted byallocator smallerthanrequested tocudacalloc tocudamalloc
-    statusnotinitialized validcudnn signalkilled sigkill""".split()
+# Every message holds one of these, once all but its letters are dropped. They must be rare in other lines,
+# yet short: a wrapped message has to keep one whole, whatever prefix comes after the break.
+_HINTS = b"""
+    outofm aoutof fmemory toalloc tallocate allocfail allocationfailed allocationon badalloc byallocator
+    errormemoryalloc memoryerror enoughmem lowonmemory oomwhen withoom oomkill signalkilled sigkill
+    resourceexhausted outofresource smallerthanrequested notafailure tocudacalloc tocudamalloc
+    statusnotinitialized validcudnn cacheblocks theavailablekvcache storedinkvcache desiredgpu
+""".split()
 _NOT_LETTERS = bytes(set(range(256)) - set(string.ascii_letters.encode()))
 _LOWER_CASE = bytes(range(256)).lower()
 # All that is not ASCII goes, such as the frames of rich tracebacks. So does NUL, and with it UTF-16.
