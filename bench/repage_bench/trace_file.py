@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from repage._faults import Fault
+from repage._snapshot import FIRST_BYTE, SnapshotError
 from repage_bench import trace_snapshot, trace_text
 from repage_bench.layout import Layout
 from repage_bench.trace import Trace, TraceError
@@ -17,7 +18,6 @@ from repage_bench.trace import Trace, TraceError
 STORED = Path(__file__).parent / "traces"
 
 _DECOMPRESSORS: dict[bytes, Any] = {b"\xfd7": lzma.open, b"\x1f\x8b": gzip.open}
-_PICKLE = b"\x80"
 
 
 def stored(program: str) -> Trace:
@@ -38,11 +38,11 @@ def load(path: Path, name: str) -> list[Trace | Layout]:
             file: Any = files.enter_context(open(path, "rb"))
             if decompress := _DECOMPRESSORS.get(file.peek(2)[:2]):
                 file = files.enter_context(decompress(file))
-            if file.peek(1).startswith(_PICKLE):
+            if file.peek(1).startswith(FIRST_BYTE):
                 return trace_snapshot.parse(name, file)
             text = files.enter_context(io.TextIOWrapper(file, encoding="utf-8-sig"))
             return [trace_text.parse(name, iter(lambda: text.readline(trace_text.LONGEST_LINE + 1), ""))]
-    except TraceError as error:
+    except (TraceError, SnapshotError) as error:
         raise Fault(f"{path}: {error}.") from None
     except UnicodeDecodeError:
         raise Fault(f"{path} is neither a trace in UTF-8 text nor a PyTorch memory snapshot.") from None
