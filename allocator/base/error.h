@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "allocator/base/lock.h"
 #include "allocator/base/text.h"
 #include "repage/repage.h"
 
@@ -23,9 +24,10 @@ template <class... Parts>
   throw Error(status, concat(parts...));
 }
 
-// For upkeep that leaves a consistent state when it fails, and that a later call repeats.
+// For upkeep that leaves a consistent state when it fails, and that a later call repeats. The caller holds
+// whatever lock the work needs, which the analysis cannot follow through a template.
 template <class Work>
-bool attempt(Work&& work) noexcept {
+bool attempt(Work&& work) noexcept REPAGE_THREAD_SAFETY(no_thread_safety_analysis) {
   try {
     work();
     return true;

@@ -23,7 +23,7 @@ enum class StreamMode : uint8_t { kAuto, kSeparate, kShared };
 struct Settings {
   std::optional<Amount> limit;
   std::optional<Amount> headroom;  // unset: auto
-  double slack = 0.06;
+  std::optional<double> slack;     // unset: auto
   size_t spill = 0;
   VmmMode vmm = VmmMode::kAuto;
   StreamMode streams = StreamMode::kAuto;

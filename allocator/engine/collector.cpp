@@ -13,22 +13,40 @@ void Collector::refuse_in_capture(Timeline* caller, const char* what) {
 void Collector::collect(const Timeline* caller) {
   streams_.catch_up(caller);
   use_progress(caller);
+  paid_ = 0;
+}
+
+bool Collector::collect_for_miss(Timeline& caller, size_t size) {
+  if (pay_towards_survey(size)) return collect(&caller), true;
+  streams_.catch_up_on(caller);
+  streams_.catch_up_on_deferred_frees(&caller);
+  finish_deferred_frees();
+  retired_.unmap_unused();
+  return false;
+}
+
+bool Collector::pay_towards_survey(size_t size) {
+  paid_ += Tuning::kLooksPerMiss + size / Tuning::kBytesPerLook;
+  return paid_ >= streams_.size() + pools_.heap_count();
 }
 
 void Collector::collect_pending() {
-  streams_.catch_up_on_deferred_frees();
+  streams_.catch_up_on_deferred_frees(nullptr);
   finish_deferred_frees();
 }
 
 void Collector::sweep(const Timeline* caller) {
+  idle_.forget_donors();  // caches are about to go
   pools_.sweep([this](Heap& heap) { idle_.release_addresses(heap); },
                [this](Pool& pool) { return wind_down(pool); });
   for (auto next = streams_.begin(); next != streams_.end();) {
-    Timeline& timeline = *next++;
-    if (&timeline != caller && StreamTracker::is_disposable(timeline) &&
-        pools_.drop_caches(timeline, streams_.unowned()))
+    const auto timeline = next++;
+    if (&*timeline != caller && StreamTracker::is_disposable(*timeline) &&
+        pools_.drop_caches(*timeline, streams_.unowned()))
       streams_.erase(timeline);
   }
+  orphaned_bytes_ = pools_.orphaned_bytes();
+  idle_.find_donors();
 }
 
 void Collector::wait_for_stream(Timeline& timeline, const Timeline* caller) {

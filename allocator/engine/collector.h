@@ -30,6 +30,12 @@ class Collector {
 
   // Never waits.
   void collect(const Timeline* caller);
+  // What a miss of `size` bytes can afford: its own stream and the pending blocks each time, and collect() so
+  // seldom that a miss costs the same on average, however many streams and pools there are. Returns whether
+  // it did all of collect().
+  bool collect_for_miss(Timeline& caller, size_t size);
+  // Returns whether enough has been paid for a collect().
+  bool pay_towards_survey(size_t size);
   // The part of collect() that concerns pending blocks.
   void collect_pending();
   // The part that forgets destroyed pools, spare buffers without pages, and streams that are gone.
@@ -40,6 +46,9 @@ class Collector {
   void wait_for_device(const Timeline* caller, WaitFor purpose = WaitFor::kFreedMemory);
   // Unmaps nothing, but lets idle pages move.
   void wait_for_device_in_capture();
+
+  // PoolSet::orphaned_bytes(), as of the last sweep.
+  size_t orphaned_bytes() const { return orphaned_bytes_; }
 
  private:
   void finish_deferred_frees();
@@ -53,6 +62,8 @@ class Collector {
   RetiredRanges& retired_;
   IdleMemory& idle_;
   const Room& room_;
+  size_t paid_ = 0;  // in streams and heaps, since the last collect()
+  size_t orphaned_bytes_ = 0;
 };
 
 }  // namespace repage

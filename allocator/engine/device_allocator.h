@@ -190,6 +190,7 @@ class DeviceAllocator {
 
   Hook<void(void*)> on_miss_ REPAGE_GUARDED_BY(mutex_);
   Hook<int(void*, repage_pool*, size_t)> on_shortage_ REPAGE_GUARDED_BY(mutex_);
+  uint64_t deferred_frees_ REPAGE_GUARDED_BY(mutex_) = 0;
   bool serves_torch_ REPAGE_GUARDED_BY(mutex_) = false;
   bool spill_announced_ REPAGE_GUARDED_BY(mutex_) = false;
   std::atomic<bool> handles_suffice_{false};
@@ -213,7 +214,7 @@ inline bool DeviceAllocator::try_hit(repage_pool* pool, size_t requested, void* 
     return false;
   Heap& heap = cache->heap();
   if (pool_of(heap).handle() != pool || pool_of(heap).live() + size > pool_of(heap).budget()) return false;
-  Block* found = cache->find(size, large ? Tuning::kLargeHitPatience : Tuning::kSmallHitPatience);
+  Block* found = cache->find(size, Tuning::kHitPatience);
   if (!found || !heap.has_a_record() || !pools_.live_blocks().has_room()) return false;
 
   const Prediction prediction = large ? policy_.on_request(size) : Prediction{};

@@ -2,13 +2,42 @@
 
 namespace repage {
 
-std::pmr::vector<IdleHandle> IdleMemory::handles(const Cache* taker, Range spared) const {
+std::pmr::vector<IdleHandle> IdleMemory::handles(const Wanted& wanted) {
   std::pmr::vector<IdleHandle> idle(memory_);
-  pools_.for_each_heap([&](const Pool& pool, const Heap& heap) {
-    if (!pool.paged() || !pool.gives_memory_away()) return;
-    for (const Cache& cache : heap.caches()) add_handles(cache, taker, spared, idle);
-  });
+  size_t missing = wanted.bytes;
+  const auto take_from = [&](const Cache& cache) {
+    const Pool& pool = pool_of(cache.heap());
+    const bool gives = missing && pool.paged() && pool.gives_memory_away();
+    const size_t found = gives ? add_handles(cache, wanted, missing, idle) : 0;
+    missing = excess(missing, found);
+    return found;
+  };
+  if (wanted.taker) take_from(*wanted.taker);
+  if (wanted.reach == Reach::kEverywhere) {
+    pools_.for_each_heap([&](const Pool& /*pool*/, const Heap& heap) {
+      for (const Cache& cache : heap.caches()) {
+        if (&cache != wanted.taker) take_from(cache);
+      }
+    });
+  }
+  // A donor that falls short has nothing more to give, so each is searched in vain only once for each survey.
+  while (missing && wanted.reach == Reach::kNear && !donors_.empty()) {
+    if (donors_.back() != wanted.taker) take_from(*donors_.back());
+    if (missing) donors_.pop_back();
+  }
   return idle;
+}
+
+void IdleMemory::find_donors() {
+  donors_.clear();
+  pools_.for_each_heap([this](const Pool& pool, const Heap& heap) {
+    for (const Cache& cache : heap.caches()) {
+      if (!cache.empty() && cache.tier() == Tier::kDevice && pool.gives_memory_away())
+        donors_.push_back(&cache);
+    }
+  });
+  std::ranges::sort(
+      donors_, {}, [](const Cache* cache) { return std::pair(cache->bytes(), cache->largest()->address()); });
 }
 
 size_t IdleMemory::bytes() const {
@@ -86,21 +115,65 @@ void IdleMemory::release_addresses(Heap& heap) noexcept {
   }
 }
 
-void IdleMemory::add_handles(const Cache& cache, const Cache* taker, Range spared,
-                             std::pmr::vector<IdleHandle>& out) const {
+// Whether memory that its stream may still be using can go from `cache` to `taker`, in stream order.
+bool IdleMemory::may_take_in_order(const Cache* taker, const Cache& cache) const {
   // PyTorch never gives a large block's memory to a small one, or one pool's to another, and programs that
   // still read a freed block on another stream count on that.
   const bool may_share = taker && (!streams_.separate() || &cache.heap() == &taker->heap());
-  const bool in_order =
-      may_share && &cache.timeline() == &taker->timeline() && RetiredRanges::may_linger_in(cache.heap());
-  cache.for_each(page_size_, [&](Block* block) {
-    const bool unused = is_unused(block);
-    if (!unused && !in_order) return;
-    pages_.for_each_inside(block->range(), [&](Range range, const Handle& handle) {
-      if (!range.overlap(spared).size)
-        out.push_back({block, range, handle.tier, unused && handle.mappings == 1});
+  return may_share && &cache.timeline() == &taker->timeline() && RetiredRanges::may_linger_in(cache.heap());
+}
+
+// Small blocks go first, since they are the least likely to serve a request where they are. Both functions
+// stop at `bytes` of the handles that are wanted, and return how many such bytes they found.
+size_t IdleMemory::add_handles(const Cache& cache, const Wanted& wanted, size_t bytes,
+                               std::pmr::vector<IdleHandle>& out) const {
+  const bool in_order = may_take_in_order(wanted.taker, cache);
+  const size_t most_fruitless = wanted.reach == Reach::kNear ? Tuning::kFruitlessBlocks : kUnlimited;
+  // A block of twice a handle's size must hold one. Smaller ones may not, however many there are.
+  const size_t sure = 2 * wanted.handle_size;
+  size_t found = 0;
+  const auto search = [&](size_t from, size_t below) {
+    size_t fruitless = 0;
+    cache.for_each_while(from, [&](Block* block) {
+      if (block->size() >= below) return block->size() < below + below / 16;  // a bin is not sorted
+      const size_t more = in_order || is_unused(block) ? add_handles(block, wanted, bytes - found, out) : 0;
+      found += more;
+      return found < bytes && (more || ++fruitless < most_fruitless);
     });
-  });
+  };
+  const size_t likely = cache.heap().role() == Heap::Role::kLarge && wanted.reach == Reach::kNear
+                            ? wanted.handle_size
+                            : page_size_;
+  search(likely, sure);
+  if (found < bytes) search(sure, FreeIndex::kSizeBound);
+  return found;
+}
+
+// A block is eaten from an end beside a hole, if it has one, so that the rest stays in one piece.
+size_t IdleMemory::add_handles(Block* block, const Wanted& wanted, size_t bytes,
+                               std::pmr::vector<IdleHandle>& out) const {
+  const bool may_release = wanted.may_release && is_unused(block);
+  size_t found = 0, fruitless = 0;
+  const auto add_each = [&](auto mapping, auto end) {
+    for (; mapping != end && found < bytes; ++mapping) {
+      const Handle& handle = *mapping->second;
+      const Range range{mapping->first, handle.size};
+      if (range.overlap(block->range()).size != range.size || range.overlap(wanted.spared).size) continue;
+      out.push_back({block, range, handle.tier, may_release && handle.mappings == 1});
+      if (handle.tier == Tier::kDevice && (handle.size == wanted.handle_size || out.back().releasable)) {
+        found += handle.size;
+      } else if (wanted.reach == Reach::kNear && ++fruitless == Tuning::kFruitlessBlocks) {
+        return;
+      }
+    }
+  };
+  const auto [first, last] = pages_.overlapping(block->range());
+  if (block->before()->state() == State::kHole && block->after()->state() != State::kHole) {
+    add_each(first, last);
+  } else {
+    add_each(std::reverse_iterator(last), std::reverse_iterator(first));
+  }
+  return found;
 }
 
 // The bytes of whole handles, or of a whole segment, in a run of neighbouring blocks.
@@ -115,7 +188,8 @@ size_t IdleMemory::idle_part(const Pool& pool, const Block* first, const Block* 
 size_t IdleMemory::release_pages(Heap& heap, size_t bytes) {
   std::pmr::vector<IdleHandle> idle(memory_);
   for (const Cache& cache : heap.caches()) {
-    if (cache.tier() == Tier::kDevice || bytes == kUnlimited) add_handles(cache, nullptr, {}, idle);
+    if (cache.tier() != Tier::kDevice && bytes != kUnlimited) continue;
+    add_handles(cache, {nullptr, {}, bytes, page_size_, true, Reach::kEverywhere}, bytes, idle);
   }
   size_t count = 0;
   for (size_t chosen = 0; count < idle.size() && chosen < bytes; ++count) chosen += idle[count].range.size;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "allocator/engine/miss.h"
 #include "allocator/engine/retired_ranges.h"
 #include "allocator/heap/pool_set.h"
 
@@ -20,11 +21,31 @@ class IdleMemory {
         retired_(retired),
         streams_(streams),
         page_size_(page_size),
-        memory_(memory) {}
+        memory_(memory),
+        donors_(memory) {}
 
-  // The idle handles outside `spared` that a block of `taker` could use at once. With no taker, those that no
-  // stream can still be using.
-  std::pmr::vector<IdleHandle> handles(const Cache* taker, Range spared) const;
+  // What a miss is looking for.
+  struct Wanted {
+    const Cache*
+        taker;  // handles that a block of this cache could use at once; null: those that no stream uses
+    Range spared;
+    size_t bytes;  // the search ends when it has so much, in handles of `handle_size` or ones to release
+    size_t handle_size;
+    bool may_release;
+    Reach reach;
+  };
+  // Those whose loss does least harm come first.
+  std::pmr::vector<IdleHandle> handles(const Wanted& wanted);
+
+  // Donors are the caches that had free memory at the last survey, so that a miss need not visit the others.
+  // They must be forgotten before any cache goes.
+  void find_donors();
+  void forget_donors() noexcept { donors_.clear(); }
+  // The few that had the most.
+  std::span<const Cache* const> best_donors() const {
+    return std::span(donors_).last(std::min(donors_.size(), Tuning::kLooksPerMiss));
+  }
+
   // Device memory that release() could give back once every stream had finished.
   size_t bytes() const;
   // The same, if pending blocks and destroyed pools were free too, and all streams' free blocks were joined.
@@ -42,8 +63,11 @@ class IdleMemory {
   void release_addresses(Heap& heap) noexcept;
 
  private:
-  void add_handles(const Cache& cache, const Cache* taker, Range spared,
-                   std::pmr::vector<IdleHandle>& out) const;
+  bool may_take_in_order(const Cache* taker, const Cache& cache) const;
+  size_t add_handles(const Cache& cache, const Wanted& wanted, size_t bytes,
+                     std::pmr::vector<IdleHandle>& out) const;
+  size_t add_handles(Block* block, const Wanted& wanted, size_t bytes,
+                     std::pmr::vector<IdleHandle>& out) const;
   size_t idle_part(const Pool& pool, const Block* first, const Block* last) const;
   size_t release_pages(Heap& heap, size_t bytes);
   size_t release_segments(Heap& heap, size_t bytes);
@@ -55,6 +79,7 @@ class IdleMemory {
   const StreamTracker& streams_;
   size_t page_size_;
   std::pmr::memory_resource* memory_;
+  std::pmr::vector<const Cache*> donors_;  // the poorest first
 };
 
 }  // namespace repage

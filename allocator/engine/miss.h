@@ -7,6 +7,12 @@
 
 namespace repage {
 
+// How far a miss looks for free memory, and for a place.
+enum class Reach : uint8_t {
+  kNear,       // no further than what it moves is worth. It may overlook something, and grow instead
+  kEverywhere  // when the card is full
+};
+
 // A request that its stream's cache could not serve at once.
 struct Miss {
   Cache* cache;  // of the device tier
@@ -16,6 +22,8 @@ struct Miss {
   Prediction prediction{};
   bool may_spill = false;
   bool capturing = false;  // then nothing is known to have finished, and nothing may be unmapped
+  Reach reach = Reach::kNear;
+  bool grows = false;  // in preference to moving pages, whatever the slack
 
   Heap& heap() const { return cache->heap(); }
   Pool& pool() const { return pool_of(heap()); }

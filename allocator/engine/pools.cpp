@@ -63,15 +63,17 @@ void DeviceAllocator::sleep(repage_pool* handle, bool keep_contents) {
 
 void DeviceAllocator::wake(repage_pool* handle) {
   const Call call(*this, mutex_);
-  Pool& pool = pools_.pool(handle);
-  if (!pool.asleep()) return;
-  size_t needed = 0;
-  {
-    const DriverScope scope(gpu_.context());
-    collector_.refuse_in_capture(nullptr, "waking");
-    needed = residency_.wake(pool);
+  // Segments that make room go to their custom allocator without the lock, and the wake then starts over.
+  for (Pool* pool = &pools_.pool(handle); pool->asleep(); pool = &pools_.pool(handle)) {
+    size_t needed = 0;
+    {
+      const DriverScope scope(gpu_.context());
+      collector_.refuse_in_capture(nullptr, "waking");
+      needed = residency_.wake(*pool);
+    }
+    if (!needed) return;
+    if (!await_deferred_releases()) fail_short(needed, false);
   }
-  if (needed) fail_short(needed, false);
 }
 
 void DeviceAllocator::prewarm(repage_pool* handle, size_t bytes) {
@@ -85,16 +87,21 @@ void DeviceAllocator::prewarm(repage_pool* handle, size_t bytes) {
 void DeviceAllocator::restore(const Request& request, Range region, bool small,
                               std::span<const Range> backed) {
   const Call call(*this, mutex_);
-  Pool& pool = pools_.pool_or_default(request.pool);
-  pool.refuse_if_asleep();
-  Heap& heap = small ? pool.small_heap() : pool.large_heap();
-  Restoration restoration(heap, region, backed, gpu_, policy_, pools_.awake_bytes(), &memory_);
-  Cache& cache = heap.cache_for(timeline_for(request.stream, request.flags));
-  const DriverScope scope(gpu_.context());
-  collector_.refuse_in_capture(nullptr, "restoring addresses");
-  if (!reclaimer_.make_room(restoration.bytes()) || !restoration.carry_out(cache, pages_))
-    fail_short(restoration.bytes(), false);
-  room_.note_growth();
+  for (;;) {
+    Pool& pool = pools_.pool_or_default(request.pool);
+    pool.refuse_if_asleep();
+    Heap& heap = small ? pool.small_heap() : pool.large_heap();
+    const size_t handle_size = policy_.handle_size(heap.large(), std::min(gpu_.capacity(), policy_.limit()));
+    Restoration restoration(heap, region, backed, gpu_, handle_size, &memory_);
+    Cache& cache = heap.cache_for(timeline_for(request.stream, request.flags));
+    {
+      const DriverScope scope(gpu_.context());
+      collector_.refuse_in_capture(nullptr, "restoring addresses");
+      if (reclaimer_.make_room(restoration.bytes()) && restoration.carry_out(cache, pages_))
+        return room_.note_growth();
+    }
+    if (!await_deferred_releases()) fail_short(restoration.bytes(), false);
+  }
 }
 
 void DeviceAllocator::trim(size_t keep) {
@@ -125,11 +132,12 @@ Buffer& DeviceAllocator::create_buffer(repage_pool* handle, size_t max_size) {
   if (size > FreeIndex::kLargestRequest)
     fail(REPAGE_OUT_OF_ADDRESS_SPACE, "out of address space: a buffer can reserve at most ",
          Bytes{FreeIndex::kLargestRequest});
-  Heap* heap = PoolSet::find_spare_heap(pool, size);
+  Heap* heap = PoolSet::find_spare_heap(pool, size, Tuning::kSpareBuffersTried);
   if (!heap) {
     const DriverScope scope(gpu_.context());
-    if (!collector_.capture_under_way(nullptr)) collector_.collect(nullptr);
-    heap = PoolSet::find_spare_heap(pool, size);
+    if (collector_.pay_towards_survey(0) && !collector_.capture_under_way(nullptr))
+      collector_.collect(nullptr);
+    heap = PoolSet::find_spare_heap(pool, size, Tuning::kSpareBuffersTried);
     if (!heap) remapper_.add_region(*(heap = &pools_.add_spare_heap(pool)), size, size);
   }
   return pools_.open_buffer(*heap, max_size, this);

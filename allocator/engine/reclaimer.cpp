@@ -11,13 +11,13 @@ namespace repage {
 void Reclaimer::obtain(Miss& miss, Search& search) {
   Timeline& own = miss.timeline();
   miss.capturing = collector_.capture_under_way(&own);
-  if (own.was_capturing() && miss.pool().keeps_pages()) PoolSet::note_captured(miss.pool());
+  if (own.was_capturing() && miss.pool().keeps_pages()) pools_.note_captured(miss.pool());
   own.stamp();  // what this request unmaps waits for the work now queued on its stream
-  if (!miss.capturing) collector_.collect(&own);
+  search.surveyed = miss.capturing || collector_.collect_for_miss(own, miss.size);
   if (miss.at) clear_the_way(miss);
-
-  for (const auto way : {&Reclaimer::without_waiting, &Reclaimer::by_borrowing, &Reclaimer::by_waiting,
-                         &Reclaimer::by_freeing_segments, &Reclaimer::as_a_last_resort}) {
+  for (const auto way :
+       {&Reclaimer::from_nearby, &Reclaimer::from_anywhere, &Reclaimer::by_borrowing, &Reclaimer::by_waiting,
+        &Reclaimer::by_freeing_segments, &Reclaimer::as_a_last_resort}) {
     if ((this->*way)(miss, search)) return;
   }
 }
@@ -25,7 +25,7 @@ void Reclaimer::obtain(Miss& miss, Search& search) {
 bool Reclaimer::make_room(size_t bytes, bool may_release, Effort effort) {
   const size_t on_device = room_.on_device(effort);
   if (bytes > on_device + room_.unused()) return false;
-  const size_t freely = std::min(on_device, room_.within_slack(bytes));
+  const size_t freely = room_.within_slack(on_device, bytes);
   if (bytes <= freely || !may_release) return bytes <= on_device;
   const size_t released = idle_.release(bytes - freely, IdleMemory::Kind::kPages);
   // Freeing a segment waits for the device, so segments are kept until memory is short.
@@ -54,11 +54,26 @@ void Reclaimer::trim(size_t keep, bool like_cuda_free) {
   if (!keep) policy_.forget_peak();
 }
 
+bool Reclaimer::from_nearby(Miss& miss, Search& search) {
+  if ((search.block = take_own(miss))) return true;
+  miss.grows = policy_.note_recurrence(pools_.awake_bytes(), miss.size);
+  return without_waiting(miss, search);
+}
+
+bool Reclaimer::from_anywhere(Miss& miss, Search& search) {
+  miss.reach = Reach::kEverywhere;
+  miss.grows = false;
+  if (!search.surveyed) collector_.collect(&miss.timeline());
+  return without_waiting(miss, search);
+}
+
 bool Reclaimer::without_waiting(Miss& miss, Search& search) {
-  if ((search.block = take_own(miss)) || (search.block = take_unused(miss, streams_.unowned()))) return true;
+  if ((search.block = take_own(miss))) return true;
+  if ((search.block = take_unused(miss, streams_.unowned(), idle_.best_donors()))) return true;
   search.out_of_addresses = nullptr;
   try {
     if (grow(miss, Effort::kOrdinary, search)) return true;
+    if (miss.reach == Reach::kNear) return false;
     idle_.join_unused_blocks(miss.timeline());
     return grow(miss, Effort::kOrdinary, search);
   } catch (const Error& error) {
@@ -82,8 +97,11 @@ bool Reclaimer::by_waiting(Miss& miss, Search& search) {
 }
 
 bool Reclaimer::by_freeing_segments(Miss& miss, Search& search) {
-  const bool freed =
-      !miss.capturing && miss.pool().paged() && idle_.release(kUnlimited, IdleMemory::Kind::kSegments);
+  if (miss.capturing) return segments_.has_deferred();
+  bool freed = miss.pool().paged() && idle_.release(kUnlimited, IdleMemory::Kind::kSegments);
+  if (miss.pool().releases_when_short() && !segments_.has_deferred()) {
+    for (Heap& heap : miss.pool().heaps()) freed |= idle_.release(heap) > 0;
+  }
   // A custom allocator gets its segments back only once the lock is released, and the request then starts
   // over.
   return (freed && without_waiting(miss, search)) || segments_.has_deferred();

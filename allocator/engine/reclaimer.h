@@ -18,7 +18,8 @@ class Reclaimer {
     Block* block = nullptr;     // the result: a taken block
     size_t segment_wanted = 0;  // or: ask the pool's custom allocator for a segment of this size
     bool segment_refused =
-        false;  // set by the caller when that gave nothing, and cleared when memory has come free
+        false;              // set by the caller when that gave nothing, and cleared when memory has come free
+    bool surveyed = false;  // every stream has been polled for this request
     bool waited = false;
     bool waited_for_device = false;
     std::exception_ptr out_of_addresses;
@@ -55,6 +56,8 @@ class Reclaimer {
 
  private:
   // Each way returns whether the search is over.
+  bool from_nearby(Miss& miss, Search& search);
+  bool from_anywhere(Miss& miss, Search& search);
   bool without_waiting(Miss& miss, Search& search);
   bool by_borrowing(Miss& miss, Search& search);
   bool by_waiting(Miss& miss, Search& search);

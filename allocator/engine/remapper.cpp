@@ -6,7 +6,6 @@ namespace repage {
 
 // Each round either succeeds, or releases handles, or lowers a ceiling, so this ends.
 Block* Remapper::map_for(const Miss& miss, Effort effort) {
-  if (miss.heap().large()) note_stranded();
   for (Rounds rounds;;) {
     const Allowance allowance = allow(miss, effort, rounds);
     // Spares a request that is far too large from reserving addresses and releasing the cache in vain.
@@ -44,16 +43,11 @@ void Remapper::add_region(Heap& heap, size_t needed, size_t wanted) {
        " beside the ", Bytes{pages_.reserved_bytes()}, " that this allocator has");
 }
 
-void Remapper::note_stranded() {
-  size_t spoken_for = usage_.now().pending_bytes() + idle_.bytes();
-  for (const Pool& pool : pools_) spoken_for += pool.keeps_pages() ? excess(pool.reserved(), pool.live()) : 0;
-  policy_.note_stranded(excess(room_.unused(), spoken_for));
-}
-
 Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds) const {
   Allowance allowance;
   allowance.at_most = std::min(room_.on_device(effort), rounds.ceilings[0]);
-  allowance.freely = std::min(std::max(room_.within_slack(miss.size), rounds.released), allowance.at_most);
+  const size_t slack = miss.grows ? kUnlimited : room_.within_slack(allowance.at_most, miss.size);
+  allowance.freely = std::min(std::max(slack, rounds.released), allowance.at_most);
   allowance.spill = effort == Effort::kSpill;
   if (allowance.spill)
     allowance.host = std::min(policy_.room_on_host(pages_.held(Tier::kHost)), rounds.ceilings[1]);
@@ -64,7 +58,9 @@ Placement Remapper::place(const Miss& miss) {
   Heap& heap = miss.heap();
   if (miss.at) return {{*miss.at, miss.size}, heap.first_block()};
   for (;;) {
-    const Placement placement = choose_placement(heap.holes(), *miss.cache, miss.span());
+    const Placement placement =
+        choose_placement(heap.holes(), *miss.cache, miss.span(),
+                         miss.reach == Reach::kNear ? Tuning::kHolesTried : kUnlimited);
     if (placement.near) return placement;
     size_t reserved = 0;
     for (const Block* region : heap.regions()) reserved += region->size();
@@ -75,22 +71,21 @@ Placement Remapper::place(const Miss& miss) {
 
 MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                            const Allowance& allowance) const {
-  size_t missing = 0;
-  for (const Gap& gap : gaps) missing += gap.range.size;
-  std::pmr::vector<IdleHandle> idle(memory_);
-  if (missing > allowance.freely) {
-    // A graph replays on any stream, so its pool takes only pages that every stream has finished with.
-    const bool in_order =
-        !miss.pool().keeps_pages() && (!streams_.separate() || policy_.may_retire_more(retired_.bytes()));
-    idle = idle_.handles(in_order ? miss.cache : nullptr, placement.range);
-    policy_.rank(idle);
+  const Grid grid{miss.heap().region_around(placement.range.begin)->address(),
+                  policy_.handle_size(miss.heap().large(), room_.held() + allowance.at_most)};
+  // A graph replays on any stream, so its pool takes only pages that every stream has finished with.
+  const bool in_order =
+      !miss.pool().keeps_pages() && (!streams_.separate() || policy_.may_retire_more(retired_.bytes()));
+  const size_t lacking = excess(bytes_on_grid(gaps, grid), allowance.freely);
+  auto idle = idle_.handles(
+      {in_order ? miss.cache : nullptr, placement.range, lacking, grid.step, may_unmap(miss), miss.reach});
+  MappingPlan plan = plan_on_grid(gaps, idle, grid, allowance, memory_);
+  if (plan.verdict != MappingPlan::Verdict::kImpossible || miss.reach == Reach::kNear) return plan;
+  // A small block would pin all of a larger handle, so that is released instead. A capture cannot release.
+  if (!miss.heap().large() && !miss.capturing) {
+    for (IdleHandle& handle : idle) handle.movable = handle.range.size == grid.step;
   }
-  HandleSizes sizes = policy_.handle_sizes(miss.heap().large(), pools_.awake_bytes(), miss.size);
-  if (!may_unmap(miss)) {
-    for (IdleHandle& handle : idle) handle.releasable = false;
-  }
-  if (miss.capturing) sizes.largest_reused = kUnlimited;
-  return plan_mapping(gaps, idle, sizes, allowance, memory_);
+  return plan_exactly(gaps, idle, grid.step, allowance, memory_);
 }
 
 // The driver has done its part; this brings the blocks in line.
@@ -103,7 +98,7 @@ Block* Remapper::commit(const Miss& miss, const Placement& placement, std::span<
     moved += handle.range.size;
   }
   moved_bytes_ += moved;
-  if (moved || released) policy_.note_move(miss.size, usage_.now().bytes.now(), moved + released);
+  policy_.note_move(moved + released);
   retired_.retire(plan.taken, &miss.timeline());
   room_.note_growth();
 

@@ -14,8 +14,7 @@ namespace repage {
 class Remapper {
  public:
   Remapper(PoolSet& pools, PageStore& pages, const StreamTracker& streams, RetiredRanges& retired,
-           IdleMemory& idle, Room& room, Policy& policy, const Usage& usage, size_t page_size,
-           std::pmr::memory_resource* memory)
+           IdleMemory& idle, Room& room, Policy& policy, size_t page_size, std::pmr::memory_resource* memory)
       : pools_(pools),
         pages_(pages),
         streams_(streams),
@@ -23,7 +22,6 @@ class Remapper {
         idle_(idle),
         room_(room),
         policy_(policy),
-        usage_(usage),
         page_size_(page_size),
         memory_(memory) {}
 
@@ -47,7 +45,6 @@ class Remapper {
     std::array<size_t, 2> ceilings{kUnlimited, kUnlimited};  // by tier: what the driver turned out to have
   };
 
-  void note_stranded();
   Allowance allow(const Miss& miss, Effort effort, const Rounds& rounds) const;
   Placement place(const Miss& miss);
   MappingPlan plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
@@ -62,7 +59,6 @@ class Remapper {
   IdleMemory& idle_;
   Room& room_;
   Policy& policy_;
-  const Usage& usage_;
   size_t page_size_;
   std::pmr::memory_resource* memory_;
   uint64_t moved_bytes_ = 0;

@@ -70,6 +70,7 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
   heap.end_life(block);
   if (block->has(kUsedElsewhere)) {
     streams_.defer_free(block);
+    if (++deferred_frees_ % Tuning::kFreesBetweenPolls == 0) poll_pending();
   } else {
     listing.commit();
   }
@@ -124,7 +125,7 @@ Block* DeviceAllocator::serve(const Order& order) {
       if (Block* block = take_own(miss)) return block;
       if (!missed) usage_.count_miss();
       if (miss.timeline().is_transient())
-        handles_suffice_ = streams_.separate() && policy_.is_too_much_orphaned(pools_.orphaned_bytes());
+        handles_suffice_ = streams_.separate() && policy_.is_too_much_orphaned(collector_.orphaned_bytes());
       if (const auto hook = on_miss_; hook.function && !missed) {
         const Unlocked unlocked(mutex_);
         hook.function(hook.user);
@@ -160,7 +161,7 @@ Miss DeviceAllocator::miss_for(const Order& order) {
   if (order.buffer)
     return {&order.buffer->heap.cache_for(timeline), size, kQuantum,
             order.buffer->address + order.buffer->backed};
-  Cache& cache = pools_.recent().cache_in(pool.heap_for(size), !pool.no_split());
+  Cache& cache = pools_.recent().cache_in(pool.heap_for(size), timeline, !pool.no_split());
   const bool may_spill = !(order.request.flags & REPAGE_NO_SPILL) && pool.paged();
   return {&cache, size, order.request.alignment, {}, order.prediction, may_spill};
 }
@@ -256,9 +257,7 @@ Timeline& DeviceAllocator::timeline_for(void* stream, uint64_t flags, std::optio
   const int ordinal = device.value_or(gpu_.ordinal());
   Naming naming = naming_for(flags);
   naming.by_handle |= by_handle;
-  Timeline& timeline = streams_.timeline_for(stream, ordinal, naming, flags & REPAGE_TRANSIENT_STREAM);
-  if (ordinal == gpu_.ordinal()) pools_.recent().select(timeline);
-  return timeline;
+  return streams_.timeline_for(stream, ordinal, naming, flags & REPAGE_TRANSIENT_STREAM);
 }
 
 // The link to the live block that starts at `address`.

@@ -6,7 +6,7 @@
 namespace repage {
 
 Restoration::Restoration(Heap& heap, Range region, std::span<const Range> backed, const Gpu& gpu,
-                         const Policy& policy, size_t live, std::pmr::memory_resource* memory)
+                         size_t handle_size, std::pmr::memory_resource* memory)
     : heap_(heap), region_(region), pieces_(memory) {
   const Pool& pool = pool_of(heap);
   if (!gpu.has_pages() || (pool.has_custom_allocator() && !pool.source().replaceable) ||
@@ -27,9 +27,8 @@ Restoration::Restoration(Heap& heap, Range region, std::span<const Range> backed
                                        round_up(end, gpu.page_size()));
     bytes_ += pages.size;
     if (bytes_ > gpu.capacity()) return;  // there is no use in planning what cannot fit
-    const size_t largest = policy.handle_sizes(heap.large(), live, range.size).largest;
     for (covered = pages.begin; covered < pages.end(); covered = pieces_.back().range.end())
-      pieces_.push_back({{covered, std::min(largest, pages.end() - covered)}, Tier::kDevice, {}});
+      pieces_.push_back({{covered, std::min(handle_size, pages.end() - covered)}, Tier::kDevice, {}});
   }
 }
 

@@ -4,7 +4,6 @@
 
 #include "allocator/backing/page_store.h"
 #include "allocator/heap/pool.h"
-#include "allocator/policy/policy.h"
 
 namespace repage {
 
@@ -13,8 +12,8 @@ namespace repage {
 class Restoration {
  public:
   // The pages under `backed`, which must ascend, will be free blocks.
-  Restoration(Heap& heap, Range region, std::span<const Range> backed, const Gpu& gpu, const Policy& policy,
-              size_t live, std::pmr::memory_resource* memory);
+  Restoration(Heap& heap, Range region, std::span<const Range> backed, const Gpu& gpu, size_t handle_size,
+              std::pmr::memory_resource* memory);
 
   // The device memory that it needs.
   size_t bytes() const { return bytes_; }

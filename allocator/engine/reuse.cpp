@@ -1,5 +1,7 @@
 #include "allocator/engine/reuse.h"
 
+#include <functional>
+
 #include "allocator/base/error.h"
 
 namespace repage {
@@ -17,13 +19,29 @@ Block* cut_from(const Miss& miss, Block* found, Cache& home) {
   return home.heap().take(found, whole ? found->range() : wanted, home);
 }
 
-Block* best_unused_block(const Miss& miss) {
-  Block* best = nullptr;
-  for (const Cache& cache : miss.heap().caches()) {
-    Block* block = cache.tier() == Tier::kDevice ? best_fit(miss, cache) : nullptr;
-    if (block && is_unused(block) && (!best || block->size() < best->size())) best = block;
+// Visits the other caches of the miss's heap and tier, as far as its reach goes.
+template <class Visit>
+void for_each_other_cache(const Miss& miss, std::span<const Cache* const> donors, Visit&& visit) {
+  const auto consider = [&](const Cache& cache) {
+    if (&cache != miss.cache && &cache.heap() == &miss.heap() && cache.tier() == Tier::kDevice) visit(cache);
+  };
+  if (miss.reach == Reach::kEverywhere || miss.heap().caches().size() <= Tuning::kLooksPerMiss) {
+    std::ranges::for_each(miss.heap().caches(), consider);
+  } else {
+    for (const Cache* donor : donors) consider(*donor);
   }
-  return best;
+}
+
+// Takes over a few of the largest unused blocks of `cache`, which may join the stream's own into one that
+// fits.
+bool adopt_some(const Miss& miss, const Cache& cache) {
+  std::array<Block*, Tuning::kFruitlessBlocks> largest{};
+  size_t count = 0;
+  cache.for_each_from_largest([&](Block* block) { return largest[count++] = block, count < largest.size(); });
+  const auto unused = std::span(
+      largest.begin(), std::remove_if(largest.begin(), largest.begin() + count, std::not_fn(is_unused)));
+  for (Block* block : unused) miss.heap().adopt(block, *miss.cache);
+  return !unused.empty();
 }
 
 Block* take_after_buffer(const Miss& miss) {
@@ -43,20 +61,28 @@ Block* take_own(const Miss& miss) {
   return take_as_predicted(best, miss.size, miss.prediction);
 }
 
-Block* take_unused(const Miss& miss, const Timeline& unowned) {
+Block* take_unused(const Miss& miss, const Timeline& unowned, std::span<const Cache* const> donors) {
   Heap& heap = miss.heap();
+  const Cache* nobodys = heap.find_cache(unowned);
+  if (nobodys == miss.cache) nobodys = nullptr;
   if (miss.pool().keeps_pages()) {
     // Only what was mapped ahead, which no stream has used.
-    for (const Cache& cache : heap.caches()) {
-      if (&cache.timeline() != &unowned || cache.tier() != Tier::kDevice) continue;
-      cache.for_each(0, [&](Block* block) { heap.adopt(block, *miss.cache); });
-    }
+    if (nobodys) nobodys->for_each(0, [&](Block* block) { heap.adopt(block, *miss.cache); });
     return take_own(miss);
   }
   // No more than is needed, if one block will do: what a busy stream has taken over is soon beyond others'
   // reach.
-  if (Block* found = miss.at ? nullptr : best_unused_block(miss)) return cut_from(miss, found, *miss.cache);
-  return heap.adopt_unused(*miss.cache) ? take_own(miss) : nullptr;
+  Block* best = nullptr;
+  const auto look_in = [&](const Cache& cache) {
+    Block* block = miss.at ? nullptr : best_fit(miss, cache);
+    if (block && is_unused(block) && (!best || block->size() < best->size())) best = block;
+  };
+  if (nobodys) look_in(*nobodys);
+  if (!miss.grows) for_each_other_cache(miss, donors, look_in);
+  if (best || miss.grows) return cut_from(miss, best, *miss.cache);
+  bool adopted = miss.reach == Reach::kEverywhere && heap.adopt_unused(*miss.cache);
+  for_each_other_cache(miss, donors, [&](const Cache& cache) { adopted |= adopt_some(miss, cache); });
+  return adopted ? take_own(miss) : nullptr;
 }
 
 Block* take_spilled(const Miss& miss) {

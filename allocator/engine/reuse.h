@@ -12,14 +12,14 @@ namespace repage {
 // record.
 inline Block* take_as_predicted(Block* best, size_t size, const Prediction& prediction) noexcept {
   if (prediction.transient && best->home()->largest()->size() > best->size()) best = best->home()->largest();
-  return heap_of(best).take_from(best, size, prediction.short_lived ? Heap::End::kBack : Heap::End::kFront);
+  return heap_of(best).take_front(best, size);
 }
 
 // From the stream's own free blocks.
 Block* take_own(const Miss& miss);
 // From free blocks that other streams have finished with. `unowned` is the timeline of memory that no stream
-// has used.
-Block* take_unused(const Miss& miss, const Timeline& unowned);
+// has used. A miss that looks only near looks at that and at `donors`.
+Block* take_unused(const Miss& miss, const Timeline& unowned, std::span<const Cache* const> donors);
 // From free host pages.
 Block* take_spilled(const Miss& miss);
 // From the pools that lend their free blocks to the default pool. The block stays in its pool.

@@ -33,12 +33,12 @@ class Room {
     return policy_.room_on_device(effort == Effort::kInsist ? excess(info.total, held()) : info.free, held());
   }
 
-  // What may be taken for a request of `size` while idle memory could be moved instead.
-  size_t within_slack(size_t size) const {
+  // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.
+  size_t within_slack(size_t room, size_t size) const {
     // A graph may have captured any block that was live at the time, and replay it after it was freed.
     // PyTorch's allocator leaves such a block mapped until memory runs out, so Repage does too.
-    if (pools_.any_serves_a_graph()) return kUnlimited;
-    return policy_.room_within_slack(held(), pools_.awake_bytes(), size);
+    if (pools_.any_serves_a_graph()) return room;
+    return policy_.room_within_slack(held(), room, pools_.awake_bytes(), size);
   }
 
  private:

@@ -8,7 +8,7 @@ template <class Visit>
 void for_each_block_in_use(PoolSet& pools, Visit&& visit) {
   pools.for_each_heap([&](const Pool& pool, const Heap& heap) {
     for (const Cache& cache : heap.caches()) {
-      if (pool.keeps_pages() || cache.timeline().settled()) continue;
+      if ((pool.keeps_pages() && !pool.releases_when_short()) || cache.timeline().settled()) continue;
       cache.for_each(0, [&](const Block* block) {
         if (!is_unused(block)) visit(block);
       });

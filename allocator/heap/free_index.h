@@ -56,10 +56,29 @@ class FreeIndex {
   // Visits the blocks of at least `size`, roughly smallest first. The visitor may remove the one it is given.
   template <class Visit>
   void for_each(size_t size, Visit&& visit) const {
+    for_each_while(size, [&visit](Block* block) { return visit(block), true; });
+  }
+
+  // The same, for as long as the visitor returns true.
+  template <class Visit>
+  void for_each_while(size_t size, Visit&& visit) const {
     for (unsigned bin = first_bin_from(bin_of(size)); bin != kBins; bin = first_bin_from(bin + 1)) {
       for (Block *block = heads_[bin], *next = nullptr; block; block = next) {
         next = block->next_;
-        if (block->size_ >= size) visit(block);
+        if (block->size_ >= size && !visit(block)) return;
+      }
+    }
+  }
+
+  // Visits blocks, roughly largest first, for as long as the visitor returns true.
+  template <class Visit>
+  void for_each_from_largest(Visit&& visit) const {
+    for (uint64_t levels = levels_; levels; levels ^= std::bit_floor(levels)) {
+      const unsigned level = std::bit_width(levels) - 1;
+      for (uint32_t bins = bins_[level]; bins; bins ^= std::bit_floor(bins)) {
+        for (Block* block = heads_[level * kFine + std::bit_width(bins) - 1]; block; block = block->next_) {
+          if (!visit(block)) return;
+        }
       }
     }
   }
@@ -101,6 +120,8 @@ class FreeIndex {
           (block->size_ == best->size_ && block->address_ < best->address_)) {
         best = block;
       }
+      // Small blocks come and go too often to shop around for an address.
+      if (size <= kLargestSmallBlock && block->size_ == size) break;
     }
     return best;
   }

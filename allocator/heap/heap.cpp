@@ -14,7 +14,8 @@ Heap::Heap(PoolAccount& account, Role role, BlockPool& records, Usage& usage,
       tiling_(records),
       usage_(usage),
       regions_(memory),
-      caches_(memory) {}
+      caches_(memory),
+      cache_index_(memory) {}
 
 Block* Heap::region_around(Address address) const {
   const auto found =
@@ -22,11 +23,18 @@ Block* Heap::region_around(Address address) const {
   return found == regions_.end() ? nullptr : *found;
 }
 
+Cache* Heap::find_cache(const Timeline& timeline, Tier tier) {
+  const auto found = cache_index_.find({&timeline, tier});
+  return found == cache_index_.end() ? nullptr : &*found->second;
+}
+
 Cache& Heap::cache_for(Timeline& timeline, Tier tier) {
-  for (Cache& cache : caches_) {
-    if (&cache.timeline() == &timeline && cache.tier() == tier) return cache;
-  }
-  return caches_.emplace_back(*this, timeline, tier);
+  if (Cache* known = find_cache(timeline, tier)) return *known;
+  Caches fresh(caches_.get_allocator());
+  fresh.emplace_back(*this, timeline, tier);
+  cache_index_.try_emplace({&timeline, tier}, fresh.begin());
+  caches_.splice(caches_.end(), fresh);
+  return caches_.back();
 }
 
 void Heap::prepare_region() {
@@ -113,14 +121,18 @@ bool Heap::adopt_unused(Cache& cache) noexcept {
 
 bool Heap::drop_caches(const Timeline& timeline, Timeline* heir) {
   bool none_left = true;
-  for (auto cache = caches_.begin(); cache != caches_.end();) {
-    const bool is_its = &cache->timeline() == &timeline;
-    if (is_its && heir && !cache->empty()) {
-      Cache& inherited = cache_for(*heir, cache->tier());
+  for (const Tier tier : {Tier::kDevice, Tier::kHost}) {
+    const auto found = cache_index_.find({&timeline, tier});
+    if (found == cache_index_.end()) continue;
+    const auto cache = found->second;
+    if (heir && !cache->empty()) {
+      Cache& inherited = cache_for(*heir, tier);
       cache->for_each(0, [&](Block* block) { adopt(block, inherited); });
     }
-    none_left = none_left && (!is_its || cache->empty());
-    cache = is_its && cache->empty() ? caches_.erase(cache) : std::next(cache);
+    none_left &= cache->empty();
+    if (!cache->empty()) continue;
+    caches_.erase(cache);
+    cache_index_.erase(found);
   }
   return none_left;
 }
@@ -178,6 +190,7 @@ void Heap::shrink_buffer(size_t size, Cache& cache) noexcept {
   buffer->home_ = &cache;
   Block* rest = size ? tiling_.split(buffer, buffer->address_ + size) : buffer;
   if (size) begin_life(buffer, size, 0);
+  if (account_.asleep()) usage_.on_kept_asleep(size);
   tiling_.list(rest, cache, State::kFree, cache.timeline().stamp());
 }
 

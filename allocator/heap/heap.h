@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -51,7 +52,6 @@ class Heap {
     kBuffer,      // one region, whose first block is a growable buffer
     kSpareBuffer  // the same, kept for the next buffer for as long as it has pages
   };
-  enum class End : uint8_t { kFront, kBack };
 
   Heap(PoolAccount& account, Role role, BlockPool& records, Usage& usage, std::pmr::memory_resource* memory);
   Heap(const Heap&) = delete;
@@ -82,10 +82,10 @@ class Heap {
 
   // ---- A block's life: taken, live, pending, free ----
 
-  // Takes `size` bytes from one end of a free block. Takes one record.
-  Block* take_from(Block* free, size_t size, End end) noexcept {
+  // Takes the first `size` bytes of a free block. Takes one record.
+  Block* take_front(Block* free, size_t size) noexcept {
     assert(free->state_ == State::kFree && free->size_ >= size);
-    Block* block = end == End::kFront ? tiling_.carve_front(free, size) : tiling_.carve_back(free, size);
+    Block* block = tiling_.carve_front(free, size);
     block->state_ = State::kTaken;
     return block;
   }
@@ -131,6 +131,8 @@ class Heap {
   Block* adopt(Block* free, Cache& cache) noexcept;
   // The same for all such blocks of the cache's tier. Returns whether there were any.
   bool adopt_unused(Cache& cache) noexcept;
+  // Null if the stream has none yet.
+  Cache* find_cache(const Timeline& timeline, Tier tier = Tier::kDevice);
   // Removes the caches of a stream that is gone, having given their blocks to `heir` if there is one. Returns
   // whether none is left.
   bool drop_caches(const Timeline& timeline, Timeline* heir);
@@ -165,6 +167,8 @@ class Heap {
   void validate() const;
 
  private:
+  using Caches = std::pmr::list<Cache>;
+
   Usage::Owner owner(const Cache& cache) const { return {account_, cache.timeline().name().handle, large()}; }
   void count_reusable(Block* pending) noexcept {
     assert(pending->state_ == State::kPending);
@@ -180,7 +184,8 @@ class Heap {
   Tiling tiling_;
   Usage& usage_;
   std::pmr::vector<Block*> regions_;
-  std::pmr::list<Cache> caches_;
+  Caches caches_;
+  std::pmr::map<std::pair<const Timeline*, Tier>, Caches::iterator> cache_index_;
   FreeIndex holes_;
 };
 

@@ -9,16 +9,20 @@ namespace {
 // where a block starts or ends where one ends, so only those are tried.
 class Search {
  public:
-  Search(const FreeIndex& usable, size_t size) : usable_(usable), size_(size) {}
+  Search(const FreeIndex& usable, size_t size, size_t patience)
+      : usable_(usable), size_(size), patience_(patience) {}
 
   const Placement& best() const { return best_; }
 
-  // Each stretch is searched once, from its first hole.
+  // With unlimited patience every hole is visited, so each stretch is searched only from its first.
   void visit(Block* hole) {
-    Block* first = in_stretch(hole->before()) ? hole->before() : hole;
-    if (first != hole && in_stretch(first->before())) return;
+    Block* first = hole;
     Block* last = hole;
-    while (in_stretch(last->after())) last = last->after();
+    for (size_t steps = 0; steps < patience_ && in_stretch(first->before()); ++steps) {
+      first = first->before();
+      if (patience_ == kUnlimited && first->state() == State::kHole) return;
+    }
+    for (size_t steps = 0; steps < patience_ && in_stretch(last->after()); ++steps) last = last->after();
     const size_t length = last->end() - first->address();
     if (length < size_) return;
     slide<&Block::after>(first, length);
@@ -63,15 +67,24 @@ class Search {
 
   const FreeIndex& usable_;
   size_t size_;
+  size_t patience_;
   Placement best_;
   Score score_;
 };
 
 }  // namespace
 
-Placement choose_placement(const FreeIndex& holes, const FreeIndex& usable, size_t size) {
-  Search search(usable, size);
-  holes.for_each(0, [&](Block* hole) { search.visit(hole); });
+Placement choose_placement(const FreeIndex& holes, const FreeIndex& usable, size_t size, size_t patience) {
+  Search search(usable, size, patience);
+  size_t tried = 0;
+  holes.for_each_from_largest([&](Block* hole) { return search.visit(hole), ++tried < patience; });
+  // The largest free block saves the most mapping, and the smallest hole that fits wastes the fewest
+  // addresses.
+  const Block* largest = usable.empty() ? nullptr : usable.largest();
+  for (Block* hole :
+       {holes.find(size, 1), largest ? largest->before() : nullptr, largest ? largest->after() : nullptr}) {
+    if (tried == patience && hole && hole->state() == State::kHole) search.visit(hole);
+  }
   return search.best();
 }
 

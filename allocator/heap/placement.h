@@ -21,8 +21,8 @@ struct Gap {
 };
 
 // The place that needs the fewest unmapped bytes, and among equals the one in the shortest stretch.
-// It takes time in proportion to the number of holes.
-Placement choose_placement(const FreeIndex& holes, const FreeIndex& usable, size_t size);
+// It looks around about `patience` holes, and as many blocks from each; kUnlimited finds the best of all.
+Placement choose_placement(const FreeIndex& holes, const FreeIndex& usable, size_t size, size_t patience);
 
 // In address order.
 std::pmr::vector<Gap> gaps_of(const Placement& placement, size_t page_size,

@@ -21,7 +21,8 @@ class Pool : public PoolAccount {
       : PoolAccount({options.key[0], options.key[1]}, paged),
         options_(options),
         name_(memory),
-        heaps_(memory) {}
+        heaps_(memory),
+        spare_heaps_(memory) {}
 
   // Unique in the process, so that neither a destroyed pool's handle nor another allocator's is accepted.
   repage_pool* handle() const { return handle_; }
@@ -29,11 +30,10 @@ class Pool : public PoolAccount {
   repage_pool_kind kind() const { return options_.kind; }
   size_t budget() const { return budget_; }
   bool is_open() const { return life_ == Life::kOpen; }
-  bool asleep() const { return asleep_; }
   // Whether its free blocks stay with their streams and keep their memory, as a graph's addresses must.
   bool keeps_pages() const { return kind() != REPAGE_POOL_SHARED && life_ != Life::kDrained; }
   // Whether its idle memory may go to other pools, or back to the driver.
-  bool gives_memory_away() const { return !keeps_pages() && !asleep_; }
+  bool gives_memory_away() const { return !keeps_pages() && !asleep(); }
   // Whether a graph may have captured addresses while it was open.
   bool serves_a_graph() const { return is_open() && (captured_ || kind() == REPAGE_POOL_GRAPH); }
   bool has_custom_allocator() const { return options_.allocate != nullptr; }
@@ -41,6 +41,8 @@ class Pool : public PoolAccount {
   // These two are PyTorch's MemPool options; see repage_fw_pool_flag.
   bool no_split() const { return no_split_; }
   bool lends_when_short() const { return use_on_oom_; }
+  // Whether its wholly free segments may go when one of its own requests finds the card full.
+  bool releases_when_short() const { return release_on_oom_ && is_open() && !paged(); }
 
   std::pmr::list<Heap>& heaps() { return heaps_; }
   const std::pmr::list<Heap>& heaps() const { return heaps_; }
@@ -60,16 +62,17 @@ class Pool : public PoolAccount {
   repage_pool* handle_ = nullptr;
   size_t budget_ = kUnlimited;
   Life life_ = Life::kOpen;
-  bool asleep_ = false;
   bool captured_ = false;
   bool no_split_ = false;
   bool use_on_oom_ = false;
+  bool release_on_oom_ = false;
   unsigned routes_ = 0;
   size_t buffers_ = 0;
   size_t requests_ = 0;  // under way; they let go of the lock around callbacks, which may destroy the pool
   repage_fw_pool_options options_;
   std::pmr::string name_;
   std::pmr::list<Heap> heaps_;
+  std::pmr::vector<Heap*> spare_heaps_;  // oldest first, with room for all of heaps_
 };
 
 // Every heap of an allocator belongs to a Pool.

@@ -24,7 +24,7 @@ bool is_unused(const Heap& heap) {
 }  // namespace
 
 void Pool::refuse_if_asleep() const {
-  if (asleep_) fail(REPAGE_ASLEEP, "pool '", name_, "' is asleep; wake it first");
+  if (asleep()) fail(REPAGE_ASLEEP, "pool '", name_, "' is asleep; wake it first");
 }
 
 PoolSet::PoolSet(bool has_pages, Usage& usage, std::pmr::memory_resource* memory)
@@ -35,6 +35,7 @@ PoolSet::PoolSet(bool has_pages, Usage& usage, std::pmr::memory_resource* memory
       recent_(memory),
       pools_(memory),
       open_(memory),
+      names_(memory),
       buffers_(memory),
       default_pool_(&create({}, {}, 0)) {
   open_.erase(std::exchange(default_pool_->handle_, nullptr));
@@ -57,12 +58,6 @@ Block* PoolSet::block_around(Address address) {
   return found;
 }
 
-size_t PoolSet::awake_bytes() const {
-  size_t awake = 0;
-  for (const Pool& pool : pools_) awake += pool.asleep_ ? 0 : pool.live();
-  return awake;
-}
-
 size_t PoolSet::orphaned_bytes() const {
   size_t bytes = 0;
   for (const Pool& pool : pools_) {
@@ -73,19 +68,8 @@ size_t PoolSet::orphaned_bytes() const {
   return bytes;
 }
 
-CaptureHints PoolSet::capture_hints() const {
-  CaptureHints hints;
-  for (const Pool& pool : pools_) {
-    hints.routed |= pool.routes_ > 0;
-    hints.graph_pools |= pool.is_open() && pool.kind() == REPAGE_POOL_GRAPH;
-  }
-  return hints;
-}
-
 Pool& PoolSet::create(const repage_fw_pool_options& options, std::string_view name, size_t budget) {
-  const auto has_the_name = [name](const Pool& pool) { return pool.is_open() && pool.name_ == name; };
-  if (!name.empty() && std::ranges::any_of(pools_, has_the_name))
-    fail(REPAGE_INVALID_ARGUMENT, "there is already a pool named '", name, "'");
+  if (names_.contains(name)) fail(REPAGE_INVALID_ARGUMENT, "there is already a pool named '", name, "'");
   std::pmr::list<Pool> fresh(pools_.get_allocator());
   const bool paged = has_pages_ && options.kind != REPAGE_POOL_PLAIN && !options.allocate;
   Pool& pool = fresh.emplace_back(options, paged, pools_.get_allocator().resource());
@@ -95,14 +79,30 @@ Pool& PoolSet::create(const repage_fw_pool_options& options, std::string_view na
   pool.handle_ = new_pool_handle();
   if (budget) pool.budget_ = budget;
   open_.emplace(pool.handle_, &pool);
+  try {
+    if (!name.empty()) names_.insert(pool.name_);
+  } catch (...) {
+    open_.erase(pool.handle_);
+    throw;
+  }
+  heap_count_ += pool.heaps_.size();
+  graph_pools_ += options.kind == REPAGE_POOL_GRAPH ? 1 : 0;
+  serving_graphs_ += pool.serves_a_graph() ? 1 : 0;
   pools_.splice(pools_.end(), fresh);
   return pool;
+}
+
+void PoolSet::note_captured(Pool& pool) noexcept {
+  if (pool.is_open() && !pool.serves_a_graph()) ++serving_graphs_;
+  pool.captured_ = true;
 }
 
 void PoolSet::set_flag(Pool& pool, repage_fw_pool_flag flag, bool on) {
   switch (flag) {
     case REPAGE_FW_POOL_ROUTED:
-      if (on || pool.routes_) pool.routes_ += on ? 1 : -1;
+      if (!on && !pool.routes_) return;
+      pool.routes_ += on ? 1 : -1;
+      routes_ += on ? 1 : -1;
       return;
     case REPAGE_FW_POOL_NO_SPLIT:
       pool.no_split_ = on && !pool.paged();
@@ -110,12 +110,15 @@ void PoolSet::set_flag(Pool& pool, repage_fw_pool_flag flag, bool on) {
     case REPAGE_FW_POOL_USE_ON_OOM:
       pool.use_on_oom_ = on;
       return;
+    case REPAGE_FW_POOL_RELEASE_ON_OOM:
+      pool.release_on_oom_ = on;
+      return;
   }
   fail(REPAGE_INVALID_ARGUMENT, "unknown pool flag ", static_cast<int>(flag));
 }
 
 void PoolSet::set_asleep(Pool& pool, bool asleep) noexcept {
-  pool.asleep_ = asleep;
+  usage_.set_asleep(pool, asleep);
   if (asleep) recent_.forget(pool);
 }
 
@@ -131,10 +134,13 @@ void PoolSet::check_may_destroy(const Pool& pool) {
 }
 
 void PoolSet::destroy(Pool& pool, bool drained) noexcept {
-  assert(!pool.buffers_ && !pool.asleep_);
+  assert(!pool.buffers_ && !pool.asleep());
+  graph_pools_ -= pool.kind() == REPAGE_POOL_GRAPH ? 1 : 0;
+  serving_graphs_ -= pool.serves_a_graph() ? 1 : 0;
+  routes_ -= std::exchange(pool.routes_, 0);
+  names_.erase(pool.name_);
   // A pool that never had memory has nothing that a replay could touch.
   pool.life_ = drained || !pool.has_regions() ? Pool::Life::kDrained : Pool::Life::kDestroyed;
-  pool.routes_ = 0;
   open_.erase(pool.handle_);
   recent_.forget(pool);
 }
@@ -160,11 +166,12 @@ bool PoolSet::drop_caches(const Timeline& timeline, Timeline& heir) {
   return none_left;
 }
 
-Heap* PoolSet::find_spare_heap(Pool& pool, size_t size) {
+Heap* PoolSet::find_spare_heap(Pool& pool, size_t size, size_t patience) {
   Heap* best = nullptr;
   size_t most = 0;
-  for (Heap& heap : pool.heaps_) {
-    if (heap.role() != Heap::Role::kSpareBuffer || heap.regions().empty()) continue;
+  for (Heap* spare : std::span(pool.spare_heaps_).last(std::min(patience, pool.spare_heaps_.size()))) {
+    Heap& heap = *spare;
+    if (heap.regions().empty()) continue;
     const size_t addresses = heap.regions().front()->size();
     if (addresses < size || addresses / 2 > size || !is_unused(heap)) continue;
     const size_t in_place = heap.first_block()->state() == State::kFree ? heap.first_block()->size() : 0;
@@ -176,20 +183,37 @@ Heap* PoolSet::find_spare_heap(Pool& pool, size_t size) {
   return best;
 }
 
-Heap& PoolSet::add_spare_heap(Pool& pool) { return add_heap(pool, Heap::Role::kSpareBuffer); }
+Heap& PoolSet::add_spare_heap(Pool& pool) {
+  if (pool.spare_heaps_.capacity() <= pool.heaps_.size()) pool.spare_heaps_.reserve(2 * pool.heaps_.size());
+  Heap& heap = add_heap(pool, Heap::Role::kSpareBuffer);
+  ++heap_count_;
+  return *pool.spare_heaps_.emplace_back(&heap);
+}
 
 Buffer& PoolSet::open_buffer(Heap& spare, size_t max_size, void* owner) {
-  Buffer& buffer = buffers_.emplace_back(spare, max_size, owner);
+  Buffer& buffer = buffers_.try_emplace(&spare, spare, max_size, owner).first->second;
   spare.set_buffer_in_use(true);
+  auto& spares = pool_of(spare).spare_heaps_;
+  spares.erase(std::find(spares.rbegin(), spares.rend(), &spare).base() - 1);
   ++pool_of(spare).buffers_;
   return buffer;
 }
 
 void PoolSet::close_buffer(Buffer& buffer) noexcept {
   assert(buffer.backed == 0);
-  buffer.heap.set_buffer_in_use(false);
-  --pool_of(buffer.heap).buffers_;
-  buffers_.remove_if([&buffer](const Buffer& other) { return &other == &buffer; });
+  Heap& heap = buffer.heap;
+  heap.set_buffer_in_use(false);
+  pool_of(heap).spare_heaps_.push_back(&heap);
+  --pool_of(heap).buffers_;
+  buffers_.erase(&heap);
+}
+
+void PoolSet::erase_empty_spare_heaps(Pool& pool) noexcept {
+  const auto is_empty_spare = [](const Heap& heap) {
+    return heap.role() == Heap::Role::kSpareBuffer && heap.regions().empty();
+  };
+  if (std::erase_if(pool.spare_heaps_, [&](const Heap* heap) { return is_empty_spare(*heap); }))
+    heap_count_ -= pool.heaps_.remove_if(is_empty_spare);
 }
 
 void PoolSet::validate() const {
@@ -209,7 +233,17 @@ void PoolSet::validate() const {
     ++in_table;
     require(live_.contains(block), "a live block can be found");
   });
-  for (const Pool& pool : pools_) require(pool.live() == live_by_pool[&pool], "a pool counts its live bytes");
+  size_t awake = 0, heaps = 0, routes = 0;
+  for (const Pool& pool : pools_) {
+    require(pool.live() == live_by_pool[&pool], "a pool counts its live bytes");
+    awake += pool.asleep() ? 0 : pool.live();
+    heaps += pool.heaps_.size();
+    routes += pool.routes_;
+  }
+  require(awake == awake_bytes() && heaps == heap_count_ && routes == routes_,
+          "the sums over pools are kept");
+  require(std::cmp_equal(std::ranges::count_if(pools_, &Pool::serves_a_graph), serving_graphs_),
+          "graphs are counted");
   require(in_table == live_.size(), "the live table holds only live blocks");
   require(live == usage_.now().bytes.now(), "live bytes are counted");
   require(active == usage_.now().active_bytes.now(), "active bytes are counted");

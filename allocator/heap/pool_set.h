@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "allocator/heap/live_table.h"
 #include "allocator/heap/pool.h"
 #include "allocator/heap/recent_caches.h"
@@ -64,12 +66,12 @@ class PoolSet {
   Block* block_around(Address address);
   RecentCaches& recent() { return recent_; }
 
-  // Live bytes outside sleeping pools.
-  size_t awake_bytes() const;
+  size_t awake_bytes() const { return usage_.awake_bytes(); }
+  size_t heap_count() const { return heap_count_; }
   // Free bytes that stay with streams which were destroyed without notice.
   size_t orphaned_bytes() const;
-  bool any_serves_a_graph() const { return std::ranges::any_of(pools_, &Pool::serves_a_graph); }
-  CaptureHints capture_hints() const;
+  bool any_serves_a_graph() const { return serving_graphs_ > 0; }
+  CaptureHints capture_hints() const { return {routes_ > 0, graph_pools_ > 0}; }
 
   // ---- A pool's life ----
 
@@ -78,7 +80,7 @@ class PoolSet {
   void set_flag(Pool& pool, repage_fw_pool_flag flag, bool on);
   void set_asleep(Pool& pool, bool asleep) noexcept;
   // A capture has allocated from the pool.
-  static void note_captured(Pool& pool) { pool.captured_ = true; }
+  void note_captured(Pool& pool) noexcept;
   // Turns an empty plain pool into a paged one.
   static void use_pages(Pool& pool) noexcept;
   // Throws if the pool has buffers.
@@ -95,13 +97,11 @@ class PoolSet {
   template <class Empty, class WindDown>
   void sweep(Empty&& empty, WindDown&& wind_down) {
     for (auto pool = pools_.begin(); pool != pools_.end();) {
-      pool->heaps_.remove_if([&](Heap& heap) {
-        if (heap.role() != Heap::Role::kSpareBuffer) return false;
-        empty(heap);
-        return heap.regions().empty();
-      });
+      for (Heap* spare : pool->spare_heaps_) empty(*spare);
+      erase_empty_spare_heaps(*pool);
       const bool gone = !pool->is_open() && !pool->keeps_pages() && !pool->requests_ && wind_down(*pool);
       if (gone) recent_.forget(*pool);
+      if (gone) heap_count_ -= pool->heaps_.size();
       pool = gone ? pools_.erase(pool) : std::next(pool);
     }
   }
@@ -111,9 +111,9 @@ class PoolSet {
 
   // ---- Buffers ----
 
-  // The spare heap of at least `size` bytes that has the most pages in place, and that any stream could use
-  // at once. Null if there is none.
-  static Heap* find_spare_heap(Pool& pool, size_t size);
+  // Of the `patience` newest spare heaps, the one of at least `size` bytes that has the most pages in place,
+  // and that any stream could use at once. Null if there is none.
+  static Heap* find_spare_heap(Pool& pool, size_t size, size_t patience);
   // It has no region yet. Unless it gets one, the next sweep erases it.
   Heap& add_spare_heap(Pool& pool);
   Buffer& open_buffer(Heap& spare, size_t max_size, void* owner);
@@ -125,6 +125,7 @@ class PoolSet {
 
  private:
   Heap& add_heap(Pool& pool, Heap::Role role);
+  void erase_empty_spare_heaps(Pool& pool) noexcept;
 
   bool has_pages_;
   Usage& usage_;
@@ -133,7 +134,13 @@ class PoolSet {
   RecentCaches recent_;
   std::pmr::list<Pool> pools_;
   std::pmr::unordered_map<repage_pool*, Pool*> open_;
-  std::pmr::list<Buffer> buffers_;
+  std::pmr::unordered_set<std::string_view> names_;  // of open pools
+  std::pmr::unordered_map<const Heap*, Buffer> buffers_;
+  // Sums over the pools, so that a miss need not visit them.
+  size_t heap_count_ = 0;
+  size_t routes_ = 0;
+  size_t graph_pools_ = 0;     // open ones
+  size_t serving_graphs_ = 0;  // see Pool::serves_a_graph()
   Pool* default_pool_;
 };
 

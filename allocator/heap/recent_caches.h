@@ -7,48 +7,55 @@
 
 namespace repage {
 
-// The short cut that a cache hit takes: the stream that was named last, and the small and large caches from
-// which each stream last allocated.
+// The short cut that a cache hit takes: from a stream's name to the small and large caches from which it last
+// allocated. Names are hashed into a table without chains, so a stream that loses its slot to another takes
+// the slow path once.
 class RecentCaches {
  public:
   explicit RecentCaches(std::pmr::memory_resource* memory) : by_timeline_(memory) {}
 
-  // Null unless `name` is the stream that was selected last, and it has such a cache.
+  // Null unless the stream has its slot, and such a cache.
   Cache* find(const StreamName& name, bool large) const {
-    return timeline_ && timeline_->answers_to(name) ? (*caches_)[large] : nullptr;
+    const Entry* entry = slots_[slot_of(name)];
+    Cache* cache = entry ? (*entry)[large] : nullptr;
+    return cache && cache->timeline().answers_to(name) ? cache : nullptr;
   }
 
-  void select(Timeline& timeline) {
-    if (timeline_ == &timeline) return;
-    caches_ = &by_timeline_[&timeline];
-    timeline_ = &timeline;
-  }
-  // The cache of the selected stream in `heap`. With `remember`, its hits go there from now on.
-  Cache& cache_in(Heap& heap, bool remember) {
-    Cache*& recent = (*caches_)[heap.large()];
-    Cache& cache = recent && &recent->heap() == &heap ? *recent : heap.cache_for(*timeline_);
+  // The stream's cache in `heap`. With `remember`, its hits go there from now on.
+  Cache& cache_in(Heap& heap, Timeline& timeline, bool remember) {
+    Entry& entry = by_timeline_[&timeline];
+    slots_[slot_of(timeline.name())] = &entry;
+    Cache*& recent = entry[heap.large()];
+    Cache& cache = recent && &recent->heap() == &heap ? *recent : heap.cache_for(timeline);
     if (remember) recent = &cache;
     return cache;
   }
 
   void forget(const Timeline& timeline) noexcept {
-    if (timeline_ == &timeline) timeline_ = nullptr;
+    slots_[slot_of(timeline.name())] = nullptr;
     by_timeline_.erase(&timeline);
   }
+
   void forget(const PoolAccount& pool) noexcept {
-    for (auto& [timeline, caches] : by_timeline_) {
-      for (Cache*& cache : caches) {
+    for (auto& [timeline, entry] : by_timeline_) {
+      for (Cache*& cache : entry) {
         if (cache && &cache->heap().account() == &pool) cache = nullptr;
       }
     }
   }
 
  private:
-  using Pair = std::array<Cache*, 2>;  // small, large
+  using Entry = std::array<Cache*, 2>;  // small, large
 
-  Timeline* timeline_ = nullptr;
-  Pair* caches_ = nullptr;
-  std::pmr::unordered_map<const Timeline*, Pair> by_timeline_;
+  static constexpr unsigned kSlotBits = 10;
+
+  static size_t slot_of(const StreamName& name) {
+    const uint64_t key = reinterpret_cast<uintptr_t>(name.handle) + name.thread + name.context;
+    return key * 0x9E3779B97F4A7C15 >> (64 - kSlotBits);
+  }
+
+  std::array<Entry*, size_t{1} << kSlotBits> slots_{};
+  std::pmr::unordered_map<const Timeline*, Entry> by_timeline_;
 };
 
 }  // namespace repage

@@ -37,14 +37,6 @@ class Tiling {
     return front;
   }
 
-  // The same for the last `size` bytes.
-  Block* carve_back(Block* block, size_t size) noexcept {
-    if (block->size_ == size) return unlist(block);
-    Block* back = insert_between(block, block->after_, {block->end() - size, size}, block->home_);
-    block->home_->resize(block, block->size_ - size);
-    return back;
-  }
-
   // Lists an unlisted block in `home` as free or as a hole, joined with neighbours that are the same. The
   // result carries the latest of their epochs. The hot path of freeing.
   Block* list(Block* block, FreeIndex& home, State state, Epoch epoch) noexcept {

@@ -13,6 +13,7 @@ class PoolAccount {
   size_t live() const { return live_; }
   size_t peak_live() const { return peak_live_; }
   size_t reserved() const { return reserved_; }
+  bool asleep() const { return asleep_; }
   // Whether its memory is mapped pages, or plain segments.
   bool paged() const { return paged_; }
   // What a framework knows the pool by.
@@ -24,6 +25,7 @@ class PoolAccount {
  private:
   friend class Usage;
 
+  bool asleep_ = false;
   size_t live_ = 0;
   size_t peak_live_ = 0;
   size_t reserved_ = 0;
@@ -69,6 +71,7 @@ class Usage {
     counters_.blocks.remove(owner.large, 1);
     counters_.bytes.remove(owner.large, block.size);
     owner.pool.live_ -= block.size;
+    if (owner.pool.asleep_) asleep_bytes_ -= block.size;
   }
 
   void on_reusable(const Owner& owner, Range block, size_t requested) noexcept {
@@ -88,6 +91,15 @@ class Usage {
   void on_backed(const Owner& owner, Range range) noexcept;
   void on_unbacked(const Owner& owner, Range range) noexcept;
 
+  // Live bytes outside sleeping pools.
+  size_t awake_bytes() const { return counters_.bytes.now() - asleep_bytes_; }
+  void set_asleep(PoolAccount& pool, bool asleep) noexcept {
+    if (pool.asleep_ != asleep) asleep_bytes_ += asleep ? pool.live_ : -pool.live_;
+    pool.asleep_ = asleep;
+  }
+  // For a block of a sleeping pool that is live again at once, as a buffer is when it shrinks.
+  void on_kept_asleep(size_t bytes) noexcept { asleep_bytes_ += bytes; }
+
   void count_miss() { ++counters_.misses; }
   void count_retry() { ++counters_.retries; }
   void count_failure() { ++counters_.failures; }
@@ -102,6 +114,7 @@ class Usage {
 
   Hook* hook_ = nullptr;
   void* hook_user_ = nullptr;
+  size_t asleep_bytes_ = 0;
   Counters counters_;
   Counters baseline_;
 };

@@ -3,6 +3,30 @@
 namespace repage {
 namespace {
 
+using Verdict = MappingPlan::Verdict;
+
+Range cells_of(const Gap& gap, const Grid& grid) {
+  const Range cells =
+      Range::between(grid.line_at_or_below(gap.range.begin), grid.line_above(gap.range.end() - 1));
+  return cells.overlap(gap.extent);
+}
+
+// Chooses about `bytes` of the handles that `plan` has left over to be released, if there are any. A handle
+// that was taken has no block.
+bool release_instead(MappingPlan& plan, std::span<const IdleHandle> idle, Tier tier, size_t bytes) {
+  std::pmr::vector<IdleHandle> chosen(plan.taken.get_allocator());
+  for (const IdleHandle& handle : idle) {
+    if (!bytes) break;
+    if (!handle.block || handle.tier != tier || !handle.releasable) continue;
+    chosen.push_back(handle);
+    bytes = excess(bytes, handle.range.size);
+  }
+  if (chosen.empty()) return false;
+  plan.taken.swap(chosen);
+  plan.verdict = Verdict::kReleaseFirst;
+  return true;
+}
+
 // What remains of a gap. It is filled from the end that has mapped neighbours, so that only its last piece
 // can reach past it.
 struct Slot {
@@ -26,37 +50,39 @@ struct Slot {
   size_t room;
 };
 
-class Planner {
+class ExactPlanner {
  public:
-  Planner(std::span<const Gap> gaps, std::span<const IdleHandle> idle, const HandleSizes& sizes,
-          std::pmr::memory_resource* memory)
+  ExactPlanner(std::span<const Gap> gaps, std::span<const IdleHandle> idle, size_t largest,
+               std::pmr::memory_resource* memory)
       : slots_(gaps.begin(), gaps.end(), memory),
         idle_(idle.begin(), idle.end(), memory),
-        sizes_(sizes),
+        largest_(largest),
         plan_(memory) {}
 
   MappingPlan run(const Allowance& allowance) && {
-    plan_.verdict = decide(allowance);
-    std::ranges::sort(plan_.pieces, {}, [](const Piece& piece) { return piece.range.begin; });
+    if (fill_from(Tier::kDevice, allowance.at_most) || !allowance.spill) return std::move(plan_);
+    create(Tier::kDevice, allowance.at_most);
+    fill_from(Tier::kHost, allowance.host);
     return std::move(plan_);
   }
 
  private:
-  using Verdict = MappingPlan::Verdict;
+  // Returns whether the plan has a verdict.
+  bool fill_from(Tier tier, size_t may_create) {
+    move_those_that_fit(tier);
+    if (missing() > may_create && tier == Tier::kDevice &&
+        release_instead(plan_, idle_, tier, missing() - may_create))
+      return true;
+    finish_with_larger_ones(tier, tier == Tier::kDevice ? may_create : 0);
+    if (missing() > may_create) return release_instead(plan_, idle_, tier, missing() - may_create);
+    create(tier, may_create);
+    std::ranges::sort(plan_.pieces, {}, [](const Piece& piece) { return piece.range.begin; });
+    plan_.verdict = Verdict::kReady;
+    return true;
+  }
 
-  Verdict decide(const Allowance& allowance) {
-    move(Tier::kDevice, allowance.freely, true);
-    move_oversized(Tier::kDevice, allowance.freely, sizes_.largest_reused);
-    if (missing() <= allowance.freely) return finish(Tier::kDevice, allowance.freely);
-    if (release(Tier::kDevice, missing() - allowance.freely)) return Verdict::kReleaseFirst;
-    if (missing() <= allowance.at_most) return finish(Tier::kDevice, missing());
-    if (!allowance.spill) return Verdict::kImpossible;
-    move(Tier::kDevice, allowance.at_most, false);
-    create(Tier::kDevice, std::min(missing(), allowance.at_most));
-    move(Tier::kHost, 0, false);
-    move_oversized(Tier::kHost, 0, kUnlimited);
-    if (missing() <= allowance.host) return finish(Tier::kHost, missing());
-    return release(Tier::kHost, missing() - allowance.host) ? Verdict::kReleaseFirst : Verdict::kImpossible;
+  static bool may_move(const IdleHandle& handle, Tier tier) {
+    return handle.block && handle.movable && handle.tier == tier;
   }
 
   size_t missing() const {
@@ -71,96 +97,88 @@ class Planner {
     handle.block = nullptr;
   }
 
-  // Cost goes by handles. Releasing a much smaller one than could be made costs about what moving it would,
-  // and every later move of that memory is cheaper.
-  bool is_better_merged(const IdleHandle& handle, size_t wanted) const {
-    return handle.releasable && sizes_.undersize_merged &&
-           sizes_.undersize_merged * handle.range.size <= std::min(sizes_.largest, wanted);
-  }
-
-  // Moves handles that fit, until no more than `leave` bytes are missing. With `recut`, it passes over those
-  // that are better released and created again in another size.
-  void move(Tier tier, size_t leave, bool recut) {
-    const size_t largest = recut ? sizes_.largest_reused : kUnlimited;
-    size_t left = missing();
+  void move_those_that_fit(Tier tier) {
     for (IdleHandle& handle : idle_) {
-      if (left <= leave) return;
-      if (!handle.block || handle.tier != tier || handle.range.size > largest) continue;
-      if (recut && is_better_merged(handle, left - leave)) continue;
+      if (!may_move(handle, tier)) continue;
       Slot* tightest = nullptr;
       for (Slot& slot : slots_) {
         if (slot.missing >= handle.range.size && (!tightest || slot.missing < tightest->missing))
           tightest = &slot;
       }
-      if (!tightest) continue;
-      take(handle, *tightest);
-      left -= handle.range.size;
+      if (tightest) take(handle, *tightest);
     }
   }
 
-  // Finishes gaps with the smallest handle that reaches past them.
-  void move_oversized(Tier tier, size_t leave, size_t largest) {
+  // Ends gaps with the smallest handle that reaches past them, until no more than `leave` bytes are missing.
+  void finish_with_larger_ones(Tier tier, size_t leave) {
     for (Slot& slot : slots_) {
       if (!slot.missing || missing() <= leave) continue;
       IdleHandle* best = nullptr;
       for (IdleHandle& handle : idle_) {
         const size_t size = handle.range.size;
-        const bool fits = size >= slot.missing && size <= std::min(slot.room, largest);
-        if (!handle.block || handle.tier != tier || !fits) continue;
+        if (!may_move(handle, tier) || size < slot.missing || size > slot.room) continue;
         if (!best || size < best->range.size) best = &handle;
       }
       if (best) take(*best, slot);
     }
   }
 
-  // Gives up the plan so far in favour of releasing about `bytes` of unused handles, if there are any.
-  bool release(Tier tier, size_t bytes) {
-    std::pmr::vector<IdleHandle> chosen(idle_.get_allocator());
-    for (const IdleHandle& handle : idle_) {
-      if (!bytes) break;
-      if (!handle.block || handle.tier != tier || !handle.releasable) continue;
-      chosen.push_back(handle);
-      bytes = excess(bytes, handle.range.size);
-    }
-    if (chosen.empty()) return false;
-    plan_.taken.swap(chosen);
-    return true;
-  }
-
-  // New handles for the gaps, of `budget` bytes at most.
   void create(Tier tier, size_t budget) {
-    size_t spare = excess(budget, missing());
     for (Slot& slot : slots_) {
       while (slot.missing && budget) {
-        size_t size = std::min({slot.missing, sizes_.largest, budget});
-        if (size < sizes_.smallest) {
-          const size_t extra = std::min({sizes_.smallest, slot.room, size + spare}) - size;
-          size += extra;
-          spare -= extra;
-        }
+        const size_t size = std::min({slot.missing, largest_, budget});
         plan_.pieces.push_back({slot.fill(size), tier, {}});
         budget -= size;
       }
     }
   }
 
-  Verdict finish(Tier tier, size_t budget) {
-    create(tier, budget);
-    return Verdict::kReady;
-  }
-
   std::pmr::vector<Slot> slots_;
-  std::pmr::vector<IdleHandle> idle_;  // a taken one has no block
-  const HandleSizes& sizes_;
+  std::pmr::vector<IdleHandle> idle_;
+  size_t largest_;
   MappingPlan plan_;
 };
 
 }  // namespace
 
-MappingPlan plan_mapping(std::span<const Gap> gaps, std::span<const IdleHandle> idle,
-                         const HandleSizes& sizes, const Allowance& allowance,
-                         std::pmr::memory_resource* memory) {
-  return Planner(gaps, idle, sizes, memory).run(allowance);
+size_t bytes_on_grid(std::span<const Gap> gaps, const Grid& grid) {
+  size_t bytes = 0;
+  for (const Gap& gap : gaps) bytes += cells_of(gap, grid).size;
+  return bytes;
+}
+
+MappingPlan plan_on_grid(std::span<const Gap> gaps, std::span<const IdleHandle> candidates, const Grid& grid,
+                         const Allowance& allowance, std::pmr::memory_resource* memory) {
+  MappingPlan plan(memory);
+  std::pmr::vector<IdleHandle> idle(candidates.begin(), candidates.end(), memory);
+  const auto fills_a_cell = [&](const IdleHandle& handle) {
+    return handle.tier == Tier::kDevice && handle.range.size == grid.step;
+  };
+  auto next = std::ranges::find_if(idle, fills_a_cell);
+  size_t to_create = bytes_on_grid(gaps, grid);
+  for (const Gap& gap : gaps) {
+    const Range cells = cells_of(gap, grid);
+    for (Address at = cells.begin; at < cells.end(); at = plan.pieces.back().range.end()) {
+      Piece& piece = plan.pieces.emplace_back(
+          Piece{Range::between(at, std::min(grid.line_above(at), cells.end())), Tier::kDevice, {}});
+      if (to_create <= allowance.freely || piece.range.size != grid.step || next == idle.end()) continue;
+      piece.source = next->range.begin;
+      plan.taken.push_back(*next);
+      to_create -= grid.step;
+      next->block = nullptr;
+      next = std::find_if(next + 1, idle.end(), fills_a_cell);
+    }
+  }
+  if (to_create > allowance.freely &&
+      release_instead(plan, idle, Tier::kDevice, to_create - allowance.freely))
+    return plan;
+  if (to_create <= allowance.at_most) plan.verdict = Verdict::kReady;
+  return plan;
+}
+
+MappingPlan plan_exactly(std::span<const Gap> gaps, std::span<const IdleHandle> idle, size_t largest,
+                         const Allowance& allowance, std::pmr::memory_resource* memory) {
+  return ExactPlanner(gaps, idle, largest, memory).run(allowance);
 }
 
 }  // namespace repage

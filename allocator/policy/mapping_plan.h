@@ -13,13 +13,17 @@ struct IdleHandle {
   Range range;
   Tier tier;
   bool releasable;  // now, and its memory would really come back
+  bool movable = true;
 };
 
-struct HandleSizes {
-  size_t smallest;  // growth is rounded up to this, while memory is free to take
-  size_t largest;   // to create
-  size_t largest_reused;
-  size_t undersize_merged;  // see Tuning; 0: never
+// Lines every `step` bytes from `origin`, the start of a reservation. A handle normally fills the cell
+// between two.
+struct Grid {
+  Address origin;
+  size_t step;
+
+  Address line_at_or_below(Address address) const { return address - (address - origin) % step; }
+  Address line_above(Address address) const { return line_at_or_below(address) + step; }
 };
 
 // How many new bytes a plan may ask the driver for.
@@ -44,9 +48,16 @@ struct MappingPlan {
   std::pmr::vector<IdleHandle> taken;
 };
 
-// Decides which handles back `gaps`. `idle` is in the order in which handles should be taken.
-MappingPlan plan_mapping(std::span<const Gap> gaps, std::span<const IdleHandle> idle,
-                         const HandleSizes& sizes, const Allowance& allowance,
-                         std::pmr::memory_resource* memory);
+// The bytes of the cells that `gaps` touch, as far as those are unmapped.
+size_t bytes_on_grid(std::span<const Gap> gaps, const Grid& grid);
+
+// The usual plan: one device handle for each cell. `idle` is in the order in which handles should be taken.
+MappingPlan plan_on_grid(std::span<const Gap> gaps, std::span<const IdleHandle> idle, const Grid& grid,
+                         const Allowance& allowance, std::pmr::memory_resource* memory);
+
+// The plan for the last few pages of a card, and for spill: it maps no more than it must, and uses idle
+// handles of any size where they fit. New handles are of at most `largest` bytes.
+MappingPlan plan_exactly(std::span<const Gap> gaps, std::span<const IdleHandle> idle, size_t largest,
+                         const Allowance& allowance, std::pmr::memory_resource* memory);
 
 }  // namespace repage

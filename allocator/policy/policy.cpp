@@ -1,7 +1,5 @@
 #include "allocator/policy/policy.h"
 
-#include <tuple>
-
 namespace repage {
 namespace {
 
@@ -21,46 +19,34 @@ size_t Policy::room_on_device(size_t free, size_t held) const {
   return round_down(std::min(excess(free, headroom()), excess(limit(), held)), page_);
 }
 
-size_t Policy::room_within_slack(size_t held, size_t live, size_t size) const {
+size_t Policy::room_within_slack(size_t held, size_t room, size_t live, size_t size) const {
   const size_t peak = peak_with(live, size);
+  if (!settings_.slack && tuning_.grow_until_full_if_large &&
+      peak > (held + room) / tuning_.large_jobs_per_card)
+    return room;
   size_t slack = 0;
-  if (settings_.slack > 0) {
-    slack = std::max(scaled(peak, settings_.slack), tuning_.least_slack);
-    // Memory is taken once, and ends a move that would otherwise be made on every step.
-    if (tuning_.slack_for_recurring_moves) slack += std::min(recurrence_.repeated_bytes(), peak) / 2;
+  if (settings_.slack != 0.0) {
+    slack = std::max(scaled(peak, settings_.slack.value_or(tuning_.slack)), tuning_.least_slack);
+    if (tuning_.slack_for_costly_moves)
+      slack += std::min(moved_ / tuning_.moved_over_earned, scaled(peak, tuning_.most_earned_slack));
   }
-  return round_down(excess(peak + slack, held), page_);
+  return std::min(room, round_down(excess(peak + slack, held), page_));
 }
 
-HandleSizes Policy::handle_sizes(bool large, size_t live, size_t size) const {
-  const size_t merged = tuning_.merge_small_handles ? tuning_.undersize_merged : 0;
-  if (!large) return {page_, page_, page_, merged};
-  const size_t card = std::min(limit(), capacity_);
-  const size_t peak = peak_with(live, size);
-  const double restraint = static_cast<double>(card) / static_cast<double>(tuning_.strandings_per_card) /
-                           static_cast<double>(stranded_ + 1);
-  const size_t ceiling = std::min(
-      {scaled(card / tuning_.least_handles_per_card, std::min(1.0, restraint)),
-       std::max(peak / tuning_.least_handles_per_peak, tuning_.handle_for_any_peak), tuning_.largest_handle});
-  const size_t floor =
-      std::min({ceiling, card / tuning_.most_handles_per_card, peak / tuning_.most_handles_per_peak});
-  const auto in_pages = [this](size_t bytes) { return std::max(page_, round_down(bytes, page_)); };
-  const size_t largest = in_pages(std::clamp(size / tuning_.least_handles_per_request, floor, ceiling));
-  return {in_pages(floor), largest, tuning_.oversize_tolerated * largest, merged};
-}
-
-// The longest unused block first, then the smallest. A block is eaten from an end beside a hole, if it has
-// one, so that the rest stays in one piece.
-void Policy::rank(std::span<IdleHandle> idle) const {
-  if (!tuning_.rank_idle_handles) return;
-  std::ranges::sort(idle, {}, [](const IdleHandle& handle) {
-    const Block* block = handle.block;
-    const bool from_below =
-        block->before()->state() == State::kHole && block->after()->state() != State::kHole;
-    const size_t depth =
-        from_below ? handle.range.begin - block->address() : block->end() - handle.range.end();
-    return std::tuple(block->epoch(), block->size(), ~bits(block->address()), depth);
-  });
+size_t Policy::handle_size(bool large, size_t available) {
+  if (!large) return page_;
+  const auto size_for = [this](size_t bytes) {
+    for (const size_t size : Tuning::kHandleSizes) {
+      if (size % page_ == 0 && size * tuning_.least_handles <= bytes) return size;
+    }
+    return page_;
+  };
+  // Handles of the old size would have to be created again, so a neighbour that comes and goes must not
+  // change it.
+  if (handle_size_ < size_for(available - available / 4) ||
+      handle_size_ > size_for(available + available / 4))
+    handle_size_ = size_for(available);
+  return handle_size_;
 }
 
 size_t Policy::segment_size(size_t size) const {
@@ -80,13 +66,18 @@ void Policy::note_miss(size_t live, size_t size) noexcept {
   predictor_.set_big(peak_live_ / Tuning::kBigBlocksPerPeak);
 }
 
-void Policy::note_stranded(size_t bytes) noexcept {
-  if (tuning_.shrink_handles_when_stranded)
-    stranded_ = std::max(stranded_ - stranded_ / tuning_.stranding_fade, bytes);
+bool Policy::note_recurrence(size_t live, size_t size) noexcept {
+  if (!tuning_.grow_for_recurring_misses || settings_.slack == 0.0) return false;
+  const unsigned times = recurrence_.note(size, live);
+  miss_recurs_ = times > 0;
+  in_a_loop_ |= times >= tuning_.repeats_of_a_loop;
+  return in_a_loop_ && miss_recurs_;
 }
 
 void Policy::forget_peak() noexcept {
   peak_live_ = 0;
+  moved_ = 0;
+  in_a_loop_ = false;
   recurrence_ = {};
 }
 

@@ -26,8 +26,8 @@ class Policy {
   // More device memory, when the driver has `free` bytes: within the limit, and leaving the headroom.
   size_t room_on_device(size_t free, size_t held) const;
   size_t room_on_host(size_t held) const { return round_down(excess(settings_.spill, held), page_); }
-  // What may be taken for a request of `size` while idle memory could be moved instead.
-  size_t room_within_slack(size_t held, size_t live, size_t size) const;
+  // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.
+  size_t room_within_slack(size_t held, size_t room, size_t live, size_t size) const;
   // Whether a move may retire more addresses, when `retired` bytes of them wait for a device wait.
   bool may_retire_more(size_t retired) const { return retired < tuning_.most_retired_cards * capacity_; }
 
@@ -38,16 +38,14 @@ class Policy {
   Prediction on_request(size_t size) noexcept {
     Prediction prediction = predictor_.on_request(size);
     prediction.transient &= tuning_.predict_transient;
-    prediction.short_lived &= tuning_.predict_short_lived;
     return prediction;
   }
   void on_free(size_t size, uint64_t tag) noexcept { predictor_.on_free(size, tag); }
 
   // ---- Sizes ----
 
-  HandleSizes handle_sizes(bool large, size_t live, size_t size) const;
-  // Puts the handles whose loss does least harm first.
-  void rank(std::span<IdleHandle> idle) const;
+  // The size of new handles, when `available` bytes are held or could be.
+  size_t handle_size(bool large, size_t available);
   size_t segment_size(size_t size) const;
   // How many addresses to reserve for a heap that has `reserved` already, and no place for `size` bytes.
   size_t region_size(bool is_main_heap, size_t reserved, size_t size) const;
@@ -56,10 +54,11 @@ class Policy {
 
   // A request that missed its cache has got its memory.
   void note_miss(size_t live, size_t size) noexcept;
-  // So many bytes are free in partly used handles. Call it before handle_sizes().
-  void note_stranded(size_t bytes) noexcept;
-  void note_move(size_t size, size_t live, size_t moved) noexcept {
-    recurrence_.note_move(size, live, moved);
+  // The request is about to take another stream's memory, move pages or grow. Returns whether it has had to
+  // do so too often, and should get memory of its own while the card has room.
+  bool note_recurrence(size_t live, size_t size) noexcept;
+  void note_move(size_t bytes) noexcept {
+    moved_ += bytes * (miss_recurs_ ? tuning_.weight_of_repeated_move : 1);
   }
   // Starts afresh, when the program has given memory back on purpose.
   void forget_peak() noexcept;
@@ -72,7 +71,10 @@ class Policy {
   size_t page_;
   Settings settings_;
   size_t peak_live_ = 0;  // since the last trim, as of the last miss
-  size_t stranded_ = 0;   // the most that was seen, fading with each miss
+  size_t moved_ = 0;      // since the last trim
+  size_t handle_size_ = 0;
+  bool miss_recurs_ = false;  // the one being served
+  bool in_a_loop_ = false;
   LifetimePredictor predictor_;
   Recurrence recurrence_;
 };

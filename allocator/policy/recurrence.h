@@ -6,30 +6,29 @@
 
 namespace repage {
 
-// Notices moves that a program makes necessary again and again: a request of the same size, with the same
-// number of bytes live. A loop with fixed shapes would pay for such a move on every pass.
+// Counts how often the same miss has happened: a request of the same size, with the same number of bytes
+// live. A loop with fixed shapes would pay for such a miss on every pass.
 class Recurrence {
  public:
-  void note_move(size_t size, size_t live, size_t moved) noexcept {
-    const uint64_t key = (size * kMix + live) * kMix;
-    Seen& seen = seen_[key >> (64 - kBits)];
+  // Returns how often it had been noted before. A miss may be forgotten to make room for another.
+  unsigned note(size_t size, size_t live) noexcept {
+    const uint64_t hash = (size * kMix + live) * kMix;
+    const auto key = static_cast<uint32_t>(hash >> 20);
+    Seen& seen = seen_[hash >> (64 - kBits)];
     if (seen.key != key) seen = {key, 0};
-    if (++seen.times > Tuning::kToleratedRepeats) repeated_bytes_ += moved;
+    return seen.times++;
   }
-
-  size_t repeated_bytes() const { return repeated_bytes_; }
 
  private:
   static constexpr uint64_t kMix = 0x9E3779B97F4A7C15;
-  static constexpr unsigned kBits = 8;
+  static constexpr unsigned kBits = 12;
 
   struct Seen {
-    uint64_t key;
-    uint64_t times;
+    uint32_t key;
+    uint32_t times;
   };
 
   std::array<Seen, size_t{1} << kBits> seen_{};
-  size_t repeated_bytes_ = 0;
 };
 
 }  // namespace repage

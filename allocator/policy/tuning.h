@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "allocator/base/units.h"
 
 namespace repage {
@@ -11,36 +13,58 @@ struct Tuning {
   // ---- Rules ----
 
   bool predict_transient = true;  // see Prediction
-  bool predict_short_lived = true;
-  bool rank_idle_handles = true;
-  bool merge_small_handles = true;
-  bool slack_for_recurring_moves = true;
-  bool shrink_handles_when_stranded = true;
+  bool grow_until_full_if_large = true;
+  bool slack_for_costly_moves = true;
+  bool grow_for_recurring_misses = true;
 
   // ---- Searching a cache ----
 
-  // How many blocks of one size bin a cache hit compares. Small blocks come and go too often to shop around
-  // for, while the place of a large one decides which pages stay movable.
-  static constexpr size_t kSmallHitPatience = 1;
-  static constexpr size_t kLargeHitPatience = 16;
+  // How many blocks of one size bin a cache hit compares. With 1, small blocks strand a tenth more than
+  // PyTorch's.
+  static constexpr size_t kHitPatience = 16;
   // The same after a miss: enough that no realistic cache hides a fit, and too few to be a scan.
   static constexpr size_t kMissPatience = 256;
 
+  // ---- The cost of a miss ----
+
+  // While the card has room, a miss looks at no more than this many holes, and gives up on a cache after this
+  // many free blocks without a usable handle.
+  static constexpr size_t kHolesTried = 64;
+  static constexpr size_t kFruitlessBlocks = 32;
+  // It looks for a free block in this many other caches. It also pays towards the next survey of all streams
+  // and pools: for this many of them, and one more for each so many bytes that it asks for.
+  static constexpr size_t kLooksPerMiss = 8;
+  static constexpr size_t kBytesPerLook = 4 * kMiB;
+  static constexpr size_t kSpareBuffersTried = 32;  // for a new buffer to take over
+  // A program that never misses still has its record_stream events polled, after this many frees.
+  static constexpr size_t kFreesBetweenPolls = 64;
+
   // ---- The lifetime predictor ----
 
-  static constexpr unsigned kHistoryDepth = 6;  // requests and frees that a prediction depends on
-  static constexpr unsigned kBigHistoryDepth = 8;
-  static constexpr uint64_t kShortLife = 64;       // large requests
+  static constexpr unsigned kHistoryDepth = 8;     // requests and frees that a prediction depends on
   static constexpr size_t kBigBlocksPerPeak = 64;  // a block is big from this fraction of the peak on
   static constexpr size_t kOutgrownBy = 16;  // a request must be larger by this fraction to count as larger
   static constexpr size_t kFollowedBlocks = 16;
 
   // ---- How much is held ----
 
-  // A job with a tiny peak would otherwise move pages to save a few MiB.
-  size_t least_slack = 32 * kMiB;
-  // The layers of one step often repeat a move a few times, and the next step differs.
-  static constexpr uint64_t kToleratedRepeats = 6;
+  // Moves spread the live blocks over more addresses, where they strand more. So a job whose peak passes this
+  // fraction of the memory that it can get, and may come to need all of it, moves nothing until the card is
+  // full.
+  size_t large_jobs_per_card = 3;
+  // A smaller job holds this share more than its peak, unless the `slack` setting says otherwise.
+  double slack = 0.03;
+  // Early in a job the peak is small. Moving pages then would save little, and would break up the gaps that
+  // the next layers are about to fill.
+  size_t least_slack = 128 * kMiB;
+  // A program that keeps moving pages earns more slack: this fraction of the bytes that it has moved, up to
+  // this share of its peak. A move that has been made before counts several times, since it will come again.
+  size_t moved_over_earned = 20;
+  double most_earned_slack = 0.11;
+  size_t weight_of_repeated_move = 10;
+  // A miss that has happened this often shows a loop with fixed shapes. The layers of one step repeat a miss
+  // too, and a deep model has about this many; the next step may differ.
+  unsigned repeats_of_a_loop = 36;
   // With separate streams, retired addresses stay mapped until the next device wait. Beyond this many times
   // the card, Repage grows instead of moving, so that page tables and address space stay bounded.
   size_t most_retired_cards = 8;
@@ -54,27 +78,12 @@ struct Tuning {
 
   // ---- Handle sizes ----
 
-  // Each gap between live blocks strands about one handle, and a job has dozens of gaps at its peak.
-  size_t least_handles_per_card = 1000;
-  size_t largest_handle = 256 * kMiB;
-  // Handles shrink once more than this fraction of the card was seen stranded, which fades by a fraction per
-  // miss.
-  size_t strandings_per_card = 100;
-  size_t stranding_fade = 50;
-  // On a card with room to spare, this keeps the stranded bytes near the slack.
-  size_t least_handles_per_peak = 40;
-  size_t handle_for_any_peak = 16 * kMiB;
-  // A handle is later shared with smaller blocks.
-  size_t least_handles_per_request = 4;
-  // Growth comes in steps of at least the smaller of these, so that many medium blocks do not each pay for a
-  // handle.
-  size_t most_handles_per_card = 4000;
-  size_t most_handles_per_peak = 256;
-  // An idle handle is moved if it is at most this many times the size wanted, and otherwise created anew.
-  size_t oversize_tolerated = 2;
-  // One that is this many times too small is too: that costs about what moving it would, and later moves are
-  // cheaper.
-  size_t undersize_merged = 4;
+  // For large blocks, largest first. A live block can strand almost a handle at each of its ends. These
+  // divide the 20 MiB of PyTorch's expandable segments, so the same blocks at the same offsets never strand
+  // more here.
+  static constexpr std::array<size_t, 2> kHandleSizes{10 * kMiB, 4 * kMiB};
+  // A job has dozens of gaps at its peak, so a size is used only if this many such handles are within reach.
+  size_t least_handles = 1400;
 
   // ---- Segments and addresses ----
 

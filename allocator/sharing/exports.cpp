@@ -9,13 +9,23 @@ size_t Exports::export_paged(Range block, bool has_host_pages, Ticket& ticket) {
     fail(REPAGE_UNSUPPORTED,
          "this driver cannot share mapped pages between processes; allocate the block in plain memory");
   if (!listener_) listener_.emplace([this](const Connection& connection) { answer(connection); });
+  const Range extent = pages_.extent(block);
+  const Extent key{extent.begin, extent.end()};
   Token fresh{};
   fill_randomly(std::as_writable_bytes(std::span(fresh)));
-  const Range extent = pages_.extent(block);
+  // The entries are made aside and then merged, which cannot fail.
+  decltype(blocks_) new_block({{block.begin, key}}, blocks_.get_allocator());
+  decltype(extents_) new_extent({{key, {fresh, 0}}}, extents_.get_allocator());
+  decltype(by_token_) new_token({{fresh, key}}, by_token_.get_allocator());
+  blocks_.merge(new_block);
+  extents_.merge(new_extent);
+  if (new_extent.empty()) by_token_.merge(new_token);
+  Shared& shared = extents_.at(key);
+  if (new_block.empty()) ++shared.blocks;
   ticket = {};
   ticket.kind = Ticket::Kind::kPaged;
   ticket.size = extent.size;
-  ticket.token = blocks_.try_emplace(block.begin, Exported{block.size, fresh}).first->second.token;
+  ticket.token = shared.token;
   listener_->name().copy(ticket.socket.data(), ticket.socket.size() - 1);
   return block.begin - extent.begin;
 }
@@ -28,6 +38,19 @@ size_t Exports::export_plain(Address block, Address segment, Ticket& ticket) con
   return block - segment;
 }
 
+void Exports::withdraw(Address block) noexcept {
+  const auto extent = extents_.find(blocks_.extract(block).mapped());
+  if (--extent->second.blocks) return;
+  by_token_.erase(extent->second.token);
+  extents_.erase(extent);
+}
+
+void Exports::withdraw_all() noexcept {
+  blocks_.clear();
+  extents_.clear();
+  by_token_.clear();
+}
+
 std::optional<Address> Exports::first_in(Range range) const {
   const auto found = blocks_.lower_bound(range.begin);
   return found != blocks_.end() && range.contains(found->first) ? std::optional(found->first) : std::nullopt;
@@ -35,9 +58,9 @@ std::optional<Address> Exports::first_in(Range range) const {
 
 HandleBatch Exports::batch(const Token& token, size_t& offset) const {
   HandleBatch batch;
-  const auto found = std::ranges::find(blocks_, token, [](const auto& entry) { return entry.second.token; });
-  if (found == blocks_.end()) return batch;
-  const Range extent = pages_.extent({found->first, found->second.size});
+  const auto found = by_token_.find(token);
+  if (found == by_token_.end()) return batch;
+  const Range extent = Range::between(found->second.first, found->second.second);
   if (offset == extent.size) return batch;
   batch.files.reserve(batch.sizes.size());
   const DriverScope scope(gpu_.context());

@@ -23,14 +23,18 @@ void unless_destroyed(const Timeline& timeline, const Timeline* caller, Work&& w
 bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints) {
   forget_destroyed_contexts();  // every collection and wait starts here
   // Without a hint of a capture elsewhere, a request asks only about its own stream.
-  const bool ask_all = !caller || hints.routed || hints.graph_pools;
   bool found = false;
-  for (Timeline& timeline : timelines_) {
-    if (may_name(timeline, caller) && (ask_all || &timeline == caller)) {
+  const auto ask = [&](Timeline& timeline) {
+    if (may_name(timeline, caller)) {
       unless_destroyed(timeline, caller, [&] { found |= ask_if_capturing(timeline); });
     } else {
       found |= hints.routed && timeline.capturing_;
     }
+  };
+  if (caller && !hints.routed && !hints.graph_pools) {
+    ask(*caller);
+  } else {
+    std::ranges::for_each(timelines_, ask);
   }
   return found;
 }
@@ -50,9 +54,9 @@ void StreamTracker::catch_up(const Timeline* caller) {
   for (Timeline& timeline : timelines_) catch_up(timeline, caller);
 }
 
-void StreamTracker::catch_up_on_deferred_frees() {
-  for (Timeline& timeline : timelines_) {
-    if (timeline.has_deferred_frees()) catch_up(timeline, nullptr);
+void StreamTracker::catch_up_on_deferred_frees(const Timeline* caller) {
+  for (Timeline* timeline = first_deferring_; timeline; timeline = timeline->next_deferring_) {
+    if (timeline != caller) catch_up(*timeline, caller);
   }
 }
 
@@ -151,10 +155,16 @@ void StreamTracker::catch_up(Timeline& timeline, const Timeline* caller) {
   poll(timeline);
 }
 
+// A stream's events complete in order, so a backlog is searched with strides that double and then halve.
 void StreamTracker::poll(Timeline& timeline) {
-  while (timeline.has_fence() &&
-         driver().event_query.unless(CUDA_ERROR_NOT_READY, timeline.fences_.front().event))
-    pass_first_fence(timeline);
+  bool overshot = false;
+  for (size_t stride = 1; (stride = std::min(stride, timeline.fences_.size()));) {
+    const auto fence = std::next(timeline.fences_.begin(), static_cast<ptrdiff_t>(stride - 1));
+    const bool complete = driver().event_query.unless(CUDA_ERROR_NOT_READY, fence->event);
+    for (size_t i = 0; complete && i < stride; ++i) pass_first_fence(timeline);
+    overshot |= !complete;
+    stride = overshot ? stride / 2 : 2 * stride;
+  }
 }
 
 void StreamTracker::pass_first_fence(Timeline& timeline) {

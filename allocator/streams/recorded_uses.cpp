@@ -1,6 +1,8 @@
 // record_stream: a freed block waits until each stream that was recorded on it has passed the point of the
 // free.
 
+#include <utility>
+
 #include "allocator/base/error.h"
 #include "allocator/streams/stream_tracker.h"
 
@@ -28,6 +30,7 @@ void StreamTracker::defer_free(BlockKey block) noexcept {
     RecordedUse& use = uses.of_live_block.front();
     Timeline& user = *use.user;
     use.epoch = user.stamp();
+    if (user.deferred_.empty()) user.next_deferring_ = std::exchange(first_deferring_, &user);
     user.deferred_.splice(user.deferred_.end(), uses.of_live_block, uses.of_live_block.begin());
     attempt([&] {
       const bool exists = user.name_.is_relative()
@@ -38,10 +41,6 @@ void StreamTracker::defer_free(BlockKey block) noexcept {
       fence(user);
     });
   }
-}
-
-bool StreamTracker::has_deferred_frees() const {
-  return std::ranges::any_of(timelines_, &Timeline::has_deferred_frees);
 }
 
 }  // namespace repage

@@ -69,12 +69,12 @@ bool StreamTracker::is_disposable(const Timeline& timeline) {
          !timeline.has_fence();
 }
 
-void StreamTracker::erase(Timeline& timeline) {
-  assert(is_disposable(timeline));
-  if (timeline.listed_ && !timeline.name_.is_default())
-    erased_transients_[timeline.name_.handle] = timeline.name_.id;
-  unlist(timeline);
-  timelines_.remove_if([&timeline](const Timeline& other) { return &other == &timeline; });
+void StreamTracker::erase(std::pmr::list<Timeline>::iterator timeline) {
+  assert(is_disposable(*timeline));
+  if (timeline->listed_ && !timeline->name_.is_default())
+    erased_transients_[timeline->name_.handle] = timeline->name_.id;
+  unlist(*timeline);
+  timelines_.erase(timeline);
 }
 
 void StreamTracker::validate(std::unordered_map<const Timeline*, size_t> blocks) const {

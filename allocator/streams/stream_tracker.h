@@ -48,13 +48,14 @@ class StreamTracker {
   Timeline* find(void* stream);
   // Has no stream and has passed everything. Its free blocks are anybody's.
   Timeline& unowned() { return timelines_.front(); }
+  size_t size() const { return timelines_.size(); }
   auto begin() { return timelines_.begin(); }
   auto end() { return timelines_.end(); }
   // The stream is about to be destroyed. This records its last fence.
   void close(Timeline& timeline);
   // Whether the stream is gone or may be, and nothing depends on its timeline any more.
   static bool is_disposable(const Timeline& timeline);
-  void erase(Timeline& timeline);
+  void erase(std::pmr::list<Timeline>::iterator timeline);
 
   // ---- Captures and progress (progress.cpp) ----
 
@@ -68,7 +69,7 @@ class StreamTracker {
   // Fences the streams on which something depends, and sees which fences have completed. Never waits.
   void catch_up(const Timeline* caller);
   // The same, for the streams that freed blocks wait for because of record_stream.
-  void catch_up_on_deferred_frees();
+  void catch_up_on_deferred_frees(const Timeline* caller);
   // The same for one stream, which the current call names.
   void catch_up_on(Timeline& caller) { catch_up(caller, &caller); }
   // Sees which fences have completed, of all streams or only of forgotten ones.
@@ -86,18 +87,24 @@ class StreamTracker {
   // The block, which has recorded uses, is being freed. Runs outside any DriverScope.
   void defer_free(BlockKey block) noexcept;
   bool is_deferred(BlockKey block) const { return uses_.contains(block); }
-  bool has_deferred_frees() const;
+  bool has_deferred_frees() const { return first_deferring_ != nullptr; }
   // Calls `reuse(block)` for each freed block that no stream uses any more. If that throws, the block waits
   // on.
   template <class Reuse>
   void finish_deferred_frees(Reuse&& reuse) {
-    for (Timeline& timeline : timelines_) {
+    for (Timeline** link = &first_deferring_; *link;) {
+      Timeline& timeline = **link;
       while (!timeline.deferred_.empty() && timeline.deferred_.front().epoch <= timeline.reached_) {
         const auto uses = uses_.find(timeline.deferred_.front().block);
         if (uses->second.unfinished == 1) reuse(uses->first);
         if (--uses->second.unfinished == 0) uses_.erase(uses);
         timeline.deferred_.pop_front();
         timeline.release();
+      }
+      if (timeline.deferred_.empty()) {
+        *link = timeline.next_deferring_;
+      } else {
+        link = &timeline.next_deferring_;
       }
     }
   }
@@ -155,6 +162,7 @@ class StreamTracker {
   const Context& own_;
   bool separate_ = false;
   std::pmr::list<Timeline> timelines_;
+  Timeline* first_deferring_ = nullptr;  // a chain of those that freed blocks wait for
   std::pmr::unordered_map<Key, Timeline*, Key> by_stream_;
   // The ids of transient streams whose timelines have been erased, by handle: they stay transient if met
   // again.

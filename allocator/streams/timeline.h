@@ -105,6 +105,7 @@ class Timeline {
   CUcontext named_in_ = nullptr;  // for another context's default stream: that context
   std::pmr::list<Fence> fences_;
   std::pmr::list<RecordedUse> deferred_;  // of freed blocks, in order of epoch
+  Timeline* next_deferring_ = nullptr;
 };
 
 }  // namespace repage

@@ -4,7 +4,7 @@ add_library(repage_micro_main STATIC main.cpp)
 target_include_directories(repage_micro_main PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(repage_micro_main PUBLIC benchmark::benchmark repage_cuda_headers)
 
-add_executable(repage_micro c_interface.cpp)
+add_executable(repage_micro c_interface.cpp misses.cpp)
 target_link_libraries(repage_micro PRIVATE repage_micro_main repage ${CMAKE_DL_LIBS})
 
 if(BUILD_TESTING)

@@ -1,39 +1,19 @@
 // The microbenchmarks through the C interface, and the size of the allocator's bookkeeping.
-#include <cuda.h>
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
 #include <fstream>
-#include <stdexcept>
 
+#include "bench/micro/c_interface.h"
 #include "bench/micro/main.h"
 #include "bench/micro/scenarios.h"
-#include "repage/repage.h"
 
 namespace repage::micro {
 namespace {
 
-void check(repage_status status) {
-  if (status != REPAGE_OK) throw std::runtime_error(repage_last_error());
-}
-
-template <typename Function, typename... Arguments>
-void call_driver(const char* name, Arguments... arguments) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  if (reinterpret_cast<Function*>(dlsym(driver, name))(arguments...) != CUDA_SUCCESS) {
-    throw std::runtime_error(std::string(name) + " failed");
-  }
-}
-
 std::array<CUstream, kStreams> create_streams() {
-  CUcontext context = nullptr;
-  call_driver<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain", &context, 0);
-  call_driver<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent", context);
   std::array<CUstream, kStreams> streams{};
-  for (CUstream& stream : streams) {
-    call_driver<decltype(cuStreamCreate)>("cuStreamCreate", &stream, CU_STREAM_NON_BLOCKING);
-  }
+  std::ranges::generate(streams, new_stream);
   return streams;
 }
 
@@ -95,6 +75,7 @@ void metadata(benchmark::State& state) {
 
 void register_benchmarks() {
   register_scenarios<CInterface>("repage_c");
+  register_misses();
   constexpr int kStepsInTenMillionOperations = 5'000'000;
   benchmark::RegisterBenchmark("metadata/repage_c", metadata)
       ->RangeMultiplier(10)

@@ -12,7 +12,8 @@
 namespace repage::micro {
 namespace {
 
-constexpr double kMostSlowdown = 1.5;
+constexpr double kMostSlowdown = 1.5;  // with ten times the live blocks
+constexpr double kMostSlowdownOfAMiss = 2;
 constexpr double kMostBytesPerBlock = 128;
 constexpr double kMostGrowth = 1.01;
 
@@ -39,11 +40,11 @@ class Summary : public benchmark::ConsoleReporter {
   }
 
  private:
-  using Times = std::map<long, double>;  // by the number of live blocks; the best of any repetitions
+  using Times = std::map<long, double>;  // by how many there were; the best of any repetitions
 
   void note(const Run& run) {
     const std::string& name = run.run_name.function_name;
-    if (name.starts_with("live_blocks")) {
+    if (name.starts_with("live_blocks") || name.starts_with("miss")) {
       const double time = run.GetAdjustedCPUTime();
       double& best = times_[name].try_emplace(std::stol(run.run_name.args), time).first->second;
       best = std::min(best, time);
@@ -60,10 +61,11 @@ class Summary : public benchmark::ConsoleReporter {
         worst = std::max(worst, more->second / time);
     }
     if (worst == 0) return;
+    const double most = name.starts_with("miss") ? kMostSlowdownOfAMiss : kMostSlowdown;
     std::printf(
-        "| Time per operation with ten times the live blocks (`%s`) | at most %.1f times | at worst %.2f "
+        "| Time per operation with ten times as many (`%s`) | at most %.1f times | at worst %.2f "
         "times | | %s |\n",
-        name.c_str(), kMostSlowdown, worst, worst <= kMostSlowdown ? "yes" : "no");
+        name.c_str(), most, worst, worst <= most ? "yes" : "no");
   }
 
   std::map<std::string, Times> times_;

@@ -106,6 +106,20 @@ void cache_hit(benchmark::State& state) {
 }
 
 template <typename Subject>
+void cache_hit_on_two_streams(benchmark::State& state) {
+  Subject subject;
+  const auto take_turns = [&] {
+    for (const int stream : {0, 1}) {
+      auto block = subject.allocate(state.range(0), stream);
+      subject.free(block);
+    }
+  };
+  take_turns();
+  while (state.KeepRunning()) take_turns();
+  count_operations(state, 4);
+}
+
+template <typename Subject>
 void mixed_sizes(benchmark::State& state) {
   Subject subject;
   time_churn(state, subject, {1000, 1000, static_cast<size_t>(state.range(0))});
@@ -152,6 +166,10 @@ void register_scenarios(const std::string& subject) {
     return benchmark::RegisterBenchmark((scenario + "/" + subject).c_str(), function);
   };
   add("cache_hit", cache_hit<Subject>)->ArgName("bytes")->RangeMultiplier(16)->Range(512, 256 * kMiB);
+  add("cache_hit_on_two_streams", cache_hit_on_two_streams<Subject>)
+      ->ArgName("bytes")
+      ->Arg(4 * kKiB)
+      ->Arg(16 * kMiB);
   add("mixed_sizes", mixed_sizes<Subject>)->ArgName("up_to")->Arg(kMiB)->Arg(64 * kMiB);
   add("threads", Threads<Subject>::run)
       ->Setup(Threads<Subject>::set_up)

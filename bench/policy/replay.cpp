@@ -107,9 +107,10 @@ class LateStreams {
 
 const std::map<std::string, bool Tuning::*> kRules{
 #define REPAGE_RULE(name) {#name, &Tuning::name}
-    REPAGE_RULE(predict_transient),         REPAGE_RULE(predict_short_lived),
-    REPAGE_RULE(rank_idle_handles),         REPAGE_RULE(merge_small_handles),
-    REPAGE_RULE(slack_for_recurring_moves), REPAGE_RULE(shrink_handles_when_stranded),
+    REPAGE_RULE(predict_transient),
+    REPAGE_RULE(grow_until_full_if_large),
+    REPAGE_RULE(slack_for_costly_moves),
+    REPAGE_RULE(grow_for_recurring_misses),
 #undef REPAGE_RULE
 };
 
@@ -162,7 +163,10 @@ void replay(const Trace& trace, const Options& options) {
   for (const Operation& operation : trace.operations) {
     const repage_status status =
         play(allocator, operation, streams[operation.stream], blocks[operation.block]);
-    if (status == REPAGE_OUT_OF_MEMORY) break;
+    if (status == REPAGE_OUT_OF_MEMORY) {
+      std::cerr << repage_last_error() << '\n';
+      break;
+    }
     must(status);
     streams.after(operation, blocks[operation.block]);
     if (++done == trace.operations.size() / 2) first_half_us = sim_read_counters().modelled_us;

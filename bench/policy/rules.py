@@ -20,7 +20,9 @@ ROOMS = [1 + step / 200 for step in (*range(1, 12), *range(12, 200, 4))]
 
 
 def replay(trace: Path, rule: str, room: float = 0) -> Any:
-    return json.loads(subprocess.check_output([REPLAY, trace, f"off={rule}", f"room={room}"]))
+    return json.loads(
+        subprocess.check_output([REPLAY, trace, f"off={rule}", f"room={room}"], stderr=subprocess.DEVNULL)
+    )
 
 
 def least_room(trace: Path, rule: str) -> float:

@@ -72,8 +72,10 @@ typedef struct repage_fw_pool_options {
 typedef enum repage_fw_pool_flag {
   /* Requests are being routed to the pool, so a capture may be under way on any stream. Calls nest. */
   REPAGE_FW_POOL_ROUTED,
-  REPAGE_FW_POOL_NO_SPLIT,  /* a plain pool's segments hold one block each */
-  REPAGE_FW_POOL_USE_ON_OOM /* the default pool may borrow the pool's free blocks rather than fail */
+  REPAGE_FW_POOL_NO_SPLIT,   /* a plain pool's segments hold one block each */
+  REPAGE_FW_POOL_USE_ON_OOM, /* the default pool may borrow the pool's free blocks rather than fail */
+  /* A plain pool's wholly free segments go back before one of its own requests fails. */
+  REPAGE_FW_POOL_RELEASE_ON_OOM
 } repage_fw_pool_flag;
 
 /* End it with repage_pool_destroy. A destroyed graph or plain pool keeps its memory until a trim or a

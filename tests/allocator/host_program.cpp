@@ -47,9 +47,9 @@ int main(int count, char** words) {
   require(repage_configure(nullptr, "spill:1GiB") == REPAGE_OK, "settings need no driver");
 
   require(dlopen(words[1], RTLD_NOW), "the simulator loads");
-  repage_pool* pool = nullptr;
+  repage_buffer* buffer = nullptr;
   require(repage_create(nullptr, &allocator) == REPAGE_OK, "a driver that comes later is found");
-  require(repage_pool_create(allocator, nullptr, &pool) == REPAGE_OK, "a pool is made");
+  require(repage_buffer_create(allocator, nullptr, 1, &buffer) == REPAGE_OK, "a buffer is made");
 
   require(dlsym(RTLD_DEFAULT, "malloc") == own_malloc, "malloc is the program's own");
   require(!dlsym(RTLD_DEFAULT, "mi_malloc"), "mimalloc's symbols are private");
@@ -58,7 +58,7 @@ int main(int count, char** words) {
   if (mimalloc) {
     const auto owns = reinterpret_cast<bool (*)(const void*)>(dlsym(mimalloc, "mi_is_in_heap_region"));
     const std::unique_ptr<char, decltype(&std::free)> from_malloc(strdup("text"), std::free);
-    require(owns(pool), "metadata comes from mimalloc");
+    require(owns(buffer), "metadata comes from mimalloc");
     require(!owns(from_malloc.get()) && !owns(std::make_unique<int>().get()),
             "the program's memory does not");
   }

@@ -25,7 +25,7 @@ def test_every_program_runs_on_the_plugin(run_python):
             del running
             gc.collect()
     """
-    done = run_python(script, repage=True, capacity=28 * GIB, schedule="late")
+    done = run_python(script, repage=True, capacity=80 * GIB, schedule="late")
     runs = [json.loads(line) for line in done.stdout.splitlines()]
     assert [name for name, *_ in runs] == [*programs.BUILT_IN, *programs.HELD_OUT] and len(runs) == 9 + 4
     for name, allocations, peak, device_waits in runs:

@@ -14,7 +14,8 @@ namespace {
 auto meaning_of(std::string_view text) {
   const Settings s = Settings{}.with(text, "origin");
   const size_t limit = s.limit.value_or(Amount{}).of(kGiB), headroom = s.headroom.value_or(Amount{}).of(kGiB);
-  check(s.slack >= 0 && s.slack <= 1 && std::max({s.spill, limit, headroom}) <= kLargestSize,
+  check(s.slack.value_or(0) >= 0 && s.slack.value_or(0) <= 1 &&
+            std::max({s.spill, limit, headroom}) <= kLargestSize,
         "values are in range");
   return std::tuple(limit, headroom, s.slack, s.spill, s.vmm, s.validate);
 }

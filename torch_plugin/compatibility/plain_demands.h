@@ -17,11 +17,14 @@ namespace repage::adapter {
 
 class PlainDemands {
  public:
+  // A function of torch_memory_saver, or null if that library is not loaded.
+  static void* memory_saver() { return dlsym(RTLD_DEFAULT, "tms_get_interesting_region"); }
+
   // Call it once, when Repage is installed.
   void start() {
     if (!listen_to_settings([this](const std::string& text) { on_settings(text); }))
       polled_ = last_settings();
-    in_saver_region_ = reinterpret_cast<bool (*)()>(dlsym(RTLD_DEFAULT, "tms_get_interesting_region"));
+    in_saver_region_ = reinterpret_cast<bool (*)()>(memory_saver());
     if (polled_ || in_saver_region_ != nullptr) always_asked_.emplace();
   }
 

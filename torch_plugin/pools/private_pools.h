@@ -16,6 +16,7 @@
 #include <map>
 #include <mutex>
 
+#include "../compatibility/plain_demands.h"
 #include "pool.h"
 
 namespace repage::adapter {
@@ -34,7 +35,11 @@ class PrivatePools {
   void retain(MempoolId_t id, std::shared_ptr<cca::CUDAAllocator> allocator) {
     const std::lock_guard lock(mutex_);
     const bool plain = id.first == 0 || allocator;
-    ++find_or_create(id, plain, std::move(allocator)).uses;
+    // torch_memory_saver may have paused a segment, and could then not free it.
+    const bool releases = plain && !allocator && !entries_.contains(id) && !PlainDemands::memory_saver();
+    Entry& entry = find_or_create(id, plain, std::move(allocator));
+    ++entry.uses;
+    if (releases) entry.pool->set(REPAGE_FW_POOL_RELEASE_ON_OOM, entry.releases = true);
   }
 
   void release(MempoolId_t id) {
@@ -75,6 +80,7 @@ class PrivatePools {
     const std::lock_guard lock(mutex_);
     for (const Route& route : routes_) {
       if (!route.filter(stream)) continue;
+      keep_segments_if_capturing(route.id, stream);
       return (plain || route.plain) && entries_.contains(route.id) ? plain_part(route.id) : route.pool;
     }
     return nullptr;
@@ -119,7 +125,8 @@ class PrivatePools {
     // does inside repage.plain_memory(), that comes from this second pool with the same id.
     PoolPtr plain_twin;
     int uses = 0;
-    bool routed = false;  // now or in the past
+    bool routed = false;    // now or in the past
+    bool releases = false;  // its free segments, when it needs a larger one on a full card
   };
 
   struct Route {
@@ -137,6 +144,16 @@ class PrivatePools {
     auto pool = plain ? make_plain_pool(core_, device_, REPAGE_POOL_PLAIN, id, std::move(allocator))
                       : std::make_shared<Pool>(core_, REPAGE_POOL_GRAPH, id, nullptr);
     return entries_[id] = Entry{std::move(pool), nullptr};
+  }
+
+  // A graph replays over its pool's free blocks.
+  void keep_segments_if_capturing(MempoolId_t id, cudaStream_t stream) {
+    const auto found = entries_.find(id);
+    if (found == entries_.end() || !found->second.releases) return;
+    auto status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(stream, &status) != cudaSuccess) std::ignore = cudaGetLastError();
+    if (status != cudaStreamCaptureStatusNone)
+      found->second.pool->set(REPAGE_FW_POOL_RELEASE_ON_OOM, found->second.releases = false);
   }
 
   PoolPtr plain_part(MempoolId_t id) {

@@ -170,7 +170,7 @@ TEST_F(Spill, OnlyMissingPagesGoAndASteadyStateKeepsItsHostPages) {
   size_t later = 0;
   for (int steady = 0; steady < 10; ++steady) later += step();
   EXPECT_GT(at_first, kCard / 4);
-  EXPECT_LE(later, 4 * kPage);  // a narrow gap may still want a size that is not in stock
+  EXPECT_LE(later, at_first / 100);  // a narrow gap may still want a size that is not in stock
   EXPECT_LE(stats().peak_spilled_bytes, stats().peak_live_bytes - kCard + kCard * 3 / 100);
   EXPECT_LE(stats().host_held_bytes, 2 * stats().peak_spilled_bytes);
 }

@@ -23,7 +23,8 @@ class OneHeap : public testing::Test {
   }
   Block* allocate(Block* free, size_t size) {
     heap.reserve_records(1);
-    Block* block = heap.take_from(free, size, random() % 2 ? Heap::End::kFront : Heap::End::kBack);
+    Block* block = random() % 2 ? heap.take_front(free, size)
+                                : heap.take(free, {free->end() - size, size}, cache_of(free));
     heap.begin_life(block, size, 0);
     return block;
   }
@@ -170,7 +171,7 @@ TEST_F(PaintedHeap, ThePlacementNeedsTheFewestNewPages) {
     size_t fewest = 2 * kUnits;
     for (size_t begin = 0; begin + count <= kUnits; ++begin) fewest = std::min(fewest, missing(begin, count));
     if (!fewest) continue;  // a free block fits, and nobody asks for a placement
-    const Placement placement = choose_placement(heap.holes(), ours, count * kUnit);
+    const Placement placement = choose_placement(heap.holes(), ours, count * kUnit, kUnlimited);
     ASSERT_EQ(placement.near != nullptr, fewest <= count) << step;
     if (!placement.near) continue;
     ASSERT_EQ(missing((placement.range.begin - kBase) / kUnit, count), fewest) << step;

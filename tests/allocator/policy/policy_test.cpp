@@ -29,9 +29,9 @@ TEST(Limits, OnlyAJobThatSpillsLeavesHeadroomByItself) {
 TEST(Slack, FollowsThePeakUntilItIsForgotten) {
   Policy policy = policy_for(80 * kGiB, "slack:10%");
   policy.note_miss(9 * kGiB, kGiB);
-  EXPECT_EQ(policy.room_within_slack(10 * kGiB, kGiB, kGiB), kGiB);
+  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), kGiB);
   policy.forget_peak();
-  EXPECT_EQ(policy.room_within_slack(10 * kGiB, kGiB, kGiB), 0U);
+  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), 0U);
 }
 
 TEST(Lifetimes, TellsATransientBlockFromItsTwinAndKeepsThatAtAnotherScale) {
@@ -53,12 +53,42 @@ TEST(Lifetimes, TellsATransientBlockFromItsTwinAndKeepsThatAtAnotherScale) {
   EXPECT_EQ(pass(370 * kMiB), std::pair(true, false));
 }
 
-TEST(RecurrenceOfMoves, CountsOnlyAMoveThatKeepsComingBack) {
-  Recurrence recurrence;
-  for (size_t live = 0; live < 100; ++live) recurrence.note_move(kGiB, live * kMiB, kMiB);
-  EXPECT_EQ(recurrence.repeated_bytes(), 0U);
-  for (int i = 0; i < 10; ++i) recurrence.note_move(kGiB, 5 * kGiB, kMiB);
-  EXPECT_EQ(recurrence.repeated_bytes(), 4 * kMiB);
+TEST(Slack, DoesNotHoldBackAJobThatMayFillTheCardUnlessItIsSet) {
+  EXPECT_EQ(policy_for(80 * kGiB).room_within_slack(20 * kGiB, 60 * kGiB, 10 * kGiB, kGiB), 0U);
+  EXPECT_EQ(policy_for(80 * kGiB).room_within_slack(20 * kGiB, 4 * kGiB, 10 * kGiB, kGiB), 4 * kGiB);
+  EXPECT_EQ(policy_for(80 * kGiB, "slack:3%").room_within_slack(20 * kGiB, 4 * kGiB, 10 * kGiB, kGiB), 0U);
+  EXPECT_EQ(policy_for(80 * kGiB, "slack:3%,slack:Auto").settings().slack, std::nullopt);
+}
+
+TEST(Slack, IsEarnedByMovingPagesUpToACap) {
+  Policy policy = policy_for(80 * kGiB, "slack:10%");
+  policy.note_miss(9 * kGiB, kGiB);
+  policy.note_move(10 * kGiB);
+  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), kGiB + kGiB / 2);
+  policy.note_move(1000 * kGiB);
+  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), round_down(21 * kGiB / 10, 2 * kMiB));
+}
+
+TEST(RecurringMisses, GrowOnlyOnceOneHasShownALoop) {
+  Policy policy = policy_for(80 * kGiB);
+  for (size_t live = 0; live < 100; ++live) EXPECT_FALSE(policy.note_recurrence(live * kMiB, kGiB));
+  for (unsigned i = 0; i < Tuning{}.repeats_of_a_loop; ++i)
+    EXPECT_FALSE(policy.note_recurrence(5 * kGiB, kGiB));
+  EXPECT_TRUE(policy.note_recurrence(5 * kGiB, kGiB));
+  EXPECT_FALSE(policy.note_recurrence(6 * kGiB, kGiB));
+  EXPECT_TRUE(policy.note_recurrence(6 * kGiB, kGiB));
+  policy.forget_peak();
+  EXPECT_FALSE(policy.note_recurrence(5 * kGiB, kGiB));
+}
+
+TEST(HandleSize, FollowsWhatIsAvailableButNotEveryChangeOfIt) {
+  Policy policy = policy_for(180 * kGiB);
+  EXPECT_EQ(policy.handle_size(false, 180 * kGiB), 2 * kMiB);
+  EXPECT_EQ(policy.handle_size(true, 180 * kGiB), 10 * kMiB);
+  EXPECT_EQ(policy.handle_size(true, 12 * kGiB), 10 * kMiB);
+  EXPECT_EQ(policy.handle_size(true, 6 * kGiB), 4 * kMiB);
+  EXPECT_EQ(policy.handle_size(true, 15 * kGiB), 4 * kMiB);
+  EXPECT_EQ(policy.handle_size(true, kGiB), 2 * kMiB);
 }
 
 }  // namespace

@@ -47,6 +47,7 @@ def a_tensor_leaves_its_thread_with_a_context():
 
 def pages_move_under_another_contexts_null_stream():
     repage.install()
+    repage.configure("slack:0%")
     block(1)
     assert driver.cuCtxCreate_v2(ctypes.byref(ctypes.c_void_p()), 0, 0) == 0
     _simulator.set_schedule("manual")
