@@ -18,8 +18,7 @@ from repage_bench import devices
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 LONGEST_SECONDS = 1800
-FOLDERS = [ROOT / "python", ROOT / "bench", ROOT / "tests/scenarios"]
-FOLDERS += [ROOT / "tests/torch/scenarios", ROOT / "tests/torch/libraries"]
+FOLDERS = [ROOT / "python", ROOT / "bench"]
 
 
 def pytest_configure(config):

@@ -1,25 +1,17 @@
-"""Runs each public function of checks/, where the assertions are. What it returns are its figures."""
+"""Runs each check of repage._torch.checks, where the assertions are. What it returns are its figures."""
 
-import ast
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).with_name("checks")
-CHECKS = [
-    f"{path.stem}.{node.name}"
-    for path in sorted(FOLDER.glob("[a-z]*.py"))
-    for node in ast.parse(path.read_text()).body
-    if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
-]
+from repage._check import catalogue
 
 
 @pytest.fixture(scope="module")
 def perform(machine):
-    command = [sys.executable, FOLDER, "rehearsal" if machine.rehearsal else "gpu"]
+    command = [sys.executable, "-m", "repage._torch.checks", "rehearsal" if machine.rehearsal else "gpu"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=machine.environment(), text=True, **pipes) as server:
 
@@ -30,7 +22,7 @@ def perform(machine):
         yield ask
 
 
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("check", catalogue.names())
 def test_check(check, perform, figures):
     outcome = figures[check] = perform(check)
     if "skipped" in outcome:

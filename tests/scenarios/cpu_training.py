@@ -11,9 +11,9 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
 import torch._dynamo
-from small_model import BATCHES, Training, has_learnt
 
 from repage import _build, _paths, _simulator, _stats
+from repage._torch.checks.support.small_model import BATCHES, Training, has_learnt
 
 HALF = len(BATCHES) // 2
 REPAGE_FORMAT_JSON = 0

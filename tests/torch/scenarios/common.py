@@ -11,23 +11,12 @@ from pathlib import Path
 
 import torch
 
+from repage._torch.checks.support.tensors import block, capture_copy, failure, holds, pattern, replays  # noqa: F401
+
 MIB = 1 << 20
 COMPARABLE = ("allocation", "allocated_bytes", "requested_bytes", "active", "active_bytes")
 
 runtime = ctypes.CDLL(None)  # torch has loaded the CUDA runtime globally
-
-
-def block(size, device="cuda"):
-    return torch.empty(size, dtype=torch.uint8, device=device)
-
-
-def pattern(size, seed):
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randint(1 << 62, (size // 8,), generator=generator).view(torch.uint8)
-
-
-def holds(tensor, seed):
-    return torch.equal(tensor.cpu(), pattern(tensor.numel(), seed))
 
 
 def figures(device=None):
@@ -43,15 +32,6 @@ def present_figures():
 
 def limit_memory(size):
     torch.cuda.set_per_process_memory_fraction(size / torch.cuda.mem_get_info()[1])
-
-
-def failure(action, words=""):
-    """The type of what `action` raises, and whether its message has `words`."""
-    try:
-        action()
-    except Exception as error:
-        return [type(error).__name__, words in str(error)]
-    return None
 
 
 def segment_of(tensor):
@@ -136,17 +116,3 @@ def tracked_events():
     names = [*actions.split(), "snapshot", "oom"]
     rows = (map(int, line.split()) for line in probe().probe_events().decode().splitlines())
     return [(names[action], address, size, tuple(pool)) for action, address, size, *pool in rows]
-
-
-def capture_copy(source, pool=None):
-    """A graph that copies `source` through a temporary, which is freed during the capture."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=pool):
-        result = source.clone().clone()
-    return graph, result
-
-
-def replays(graph, source, result, seed):
-    source.copy_(pattern(source.numel(), seed))
-    graph.replay()
-    return holds(result, seed)

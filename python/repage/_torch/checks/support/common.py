@@ -3,56 +3,58 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
-import runner
 import torch
-from _driver import Driver
-from runner import Skip
 
 import repage
+from repage._check import forks
+from repage._check.forks import Skip
+from repage._torch.checks.support.driver import Driver
 
 MIB = 1 << 20
 # On the simulated device copies carry real bytes, but kernels compute nothing.
 REHEARSAL = sys.argv[1] == "rehearsal"
 
 
-def sized(on_a_gpu, in_rehearsal):
+def sized(on_a_gpu: Any, in_rehearsal: Any) -> Any:
     return in_rehearsal if REHEARSAL else on_a_gpu
 
 
-def in_a_fork(function, *arguments):
+def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
     """Runs on a fresh allocator. The caller must not have started CUDA."""
-    outcome = runner.in_a_fork(functools.partial(function, *arguments))
+    outcome = forks.in_a_fork(functools.partial(function, *arguments))
     assert "error" not in outcome, outcome["error"]
     if "skipped" in outcome:
         raise Skip(outcome["skipped"])
     return outcome["value"]
 
 
-def install(limit=None, settings=""):
+def install(limit: float | None = None, settings: str = "") -> None:
     repage.install()
     repage.configure(settings)
     if limit:
         repage.configure(f"limit:{int(limit)}")
 
 
-def be_deterministic():
+def be_deterministic() -> None:
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch.use_deterministic_algorithms(True)
 
 
-def peak_live():
+def peak_live() -> int:
     """As Repage counts it, whichever allocator is in use."""
     stats = torch.cuda.memory_stats()
     return stats["requested_bytes.all.peak"] + 512 * stats["allocation.all.peak"]
 
 
-def needs_host_pages():
+def needs_host_pages() -> None:
     """Call it before CUDA starts."""
     if not in_a_fork(lambda: Driver().host_pages_work()):
         raise Skip("needs a driver with host pages")
 
 
-def scribble(size):
+def scribble(size: float) -> None:
     """Takes `size` bytes of the device in one block, and overwrites them with NaNs."""
     torch.full((int(size),), 0xFF, dtype=torch.uint8, device="cuda")

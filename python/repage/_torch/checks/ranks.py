@@ -7,29 +7,41 @@ import datetime
 import multiprocessing
 import os
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
-import small_model
 import torch
-from _common import REHEARSAL, Skip, be_deterministic, in_a_fork, install, peak_live, sized
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
 
 import repage
+from repage._check.forks import Skip
+from repage._torch.checks.support import small_model
+from repage._torch.checks.support.common import (
+    REHEARSAL,
+    be_deterministic,
+    in_a_fork,
+    install,
+    peak_live,
+    sized,
+)
 
 
-def _replicate(model):
+def _replicate(model: torch.nn.Module) -> torch.nn.Module:
     return torch.nn.parallel.DistributedDataParallel(model, device_ids=[torch.cuda.current_device()])
 
 
-def _shard(model):
+def _shard(model: torch.nn.Module) -> torch.nn.Module:
     mesh = distributed.device_mesh.init_device_mesh("cuda", (distributed.get_world_size(),))
     for module in (*model[1:-1], model):
         fully_shard(module, mesh=mesh)
     return model
 
 
-def _rank(rank, ranks, store, wrap, limit):
+def _rank(
+    rank: int, ranks: int, store: str, wrap: Callable[[Any], Any], limit: float | None
+) -> dict[str, Any]:
     """On Repage if there is a limit."""
     if limit:
         install(limit)
@@ -46,7 +58,7 @@ def _rank(rank, ranks, store, wrap, limit):
     return {"result": result, "peak": peak_live(), "stats": repage.stats() if limit else None}
 
 
-def _job(wrap, limits):
+def _job(wrap: Callable[[Any], Any], limits: list[float | None]) -> list[dict[str, Any]]:
     os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
     fork, ranks = multiprocessing.get_context("fork"), len(limits)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(ranks, fork) as processes:
@@ -54,7 +66,7 @@ def _job(wrap, limits):
         return [job.result() for job in jobs]
 
 
-def _compare(wrap, ranks):
+def _compare(wrap: Callable[[Any], Any], ranks: int) -> list[dict[str, Any]]:
     if in_a_fork(torch.cuda.device_count) < ranks:
         raise Skip("needs a second GPU")
     if not (REHEARSAL or distributed.is_nccl_available()):
@@ -69,17 +81,17 @@ def _compare(wrap, ranks):
     return [it["stats"] for it in found]
 
 
-def ddp_on_one_gpu():
+def ddp_on_one_gpu() -> list[dict[str, Any]]:
     return _compare(_replicate, 1)
 
 
-def ddp_on_two_gpus():
+def ddp_on_two_gpus() -> list[dict[str, Any]]:
     return _compare(_replicate, 2)
 
 
-def fsdp_on_one_gpu():
+def fsdp_on_one_gpu() -> list[dict[str, Any]]:
     return _compare(_shard, 1)
 
 
-def fsdp_on_two_gpus():
+def fsdp_on_two_gpus() -> list[dict[str, Any]]:
     return _compare(_shard, 2)

@@ -1,4 +1,4 @@
-"""python tests/gpu/checks gpu|rehearsal: reads names of checks, and answers each with a line of JSON.
+"""python -m repage._torch.checks gpu|rehearsal: answers each name of a check with a line of JSON.
 
 Each check runs in a fork of this process, which has imported torch and never starts CUDA.
 """
@@ -8,20 +8,21 @@ import importlib
 import json
 import os
 import sys
+from typing import Any
 
-import runner
 import torch._dynamo  # noqa: F401 (optimizers import it, which is slow)
 
 from repage import _build
+from repage._check import forks
 
 
-def perform(name):
+def perform(name: str) -> dict[str, Any]:
     os.dup2(2, 1)  # standard output carries the answers
     module, function = name.split(".")
-    return {"figures": getattr(importlib.import_module(module), function)()}
+    return {"figures": getattr(importlib.import_module(f"{__package__}.{module}"), function)()}
 
 
 _build.adapter()
 for line in sys.stdin:
-    outcome = runner.in_a_fork(functools.partial(perform, line.strip()))
+    outcome = forks.in_a_fork(functools.partial(perform, line.strip()))
     print(json.dumps(outcome.get("value", outcome)), flush=True)

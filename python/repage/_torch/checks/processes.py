@@ -1,24 +1,26 @@
 """Tensors shared between two processes, and written by kernels in both."""
 
+from typing import Any
+
 import torch
 import torch.multiprocessing
-from _common import MIB, REHEARSAL, install, scribble, sized
-from common import holds, pattern
 
 import repage
+from repage._torch.checks.support.common import MIB, REHEARSAL, install, scribble, sized
+from repage._torch.checks.support.tensors import holds, pattern
 
 SIZES = (4096, 3 * MIB + 4104, sized(300, 10) * MIB)
 CARD = 6 * SIZES[-1]
 
 
-def _invert(tensor):
+def _invert(tensor: torch.Tensor) -> None:
     if REHEARSAL:
         tensor.copy_(~tensor.cpu())
     else:
         tensor.bitwise_not_()
 
 
-def _peer(pipe):
+def _peer(pipe: Any) -> None:
     """Inverts what it is sent, and sends tensors of its own."""
     received = pipe.recv()
     assert all(holds(it, it.numel()) for it in received)
@@ -31,7 +33,7 @@ def _peer(pipe):
     assert all(torch.equal(~it.cpu(), pattern(it.numel(), 2)) for it in own)
 
 
-def _start():
+def _start() -> tuple[Any, Any]:
     context = torch.multiprocessing.get_context("fork")
     mine, theirs = context.Pipe()
     process = context.Process(target=_peer, args=(theirs,), daemon=True)
@@ -40,7 +42,7 @@ def _start():
     return process, mine
 
 
-def _exchange(process, pipe, sent):
+def _exchange(process: Any, pipe: Any, sent: list[torch.Tensor]) -> str:
     pipe.send(sent)
     backend, received = pipe.recv()
     for size in (1, 2, 4):  # pages move around what is shared
@@ -55,13 +57,13 @@ def _exchange(process, pipe, sent):
     return backend
 
 
-def both_on_repage():
+def both_on_repage() -> None:
     install(CARD)
     process, pipe = _start()
     assert _exchange(process, pipe, [pattern(size, size).cuda() for size in SIZES]) == "repage"
 
 
-def plain_memory_with_a_process_on_pytorchs_allocator():
+def plain_memory_with_a_process_on_pytorchs_allocator() -> None:
     process, pipe = _start()
     install(CARD + 32 * MIB)
     with repage.plain_memory():

@@ -1,6 +1,6 @@
 """FSDP and Transformers' offloaded KV cache give the same bits on Repage, beside a prefetcher.
 
-The programs are those of tests/torch/libraries. Each frees blocks that the main stream has yet to read, and
+Each program frees blocks that the main stream has yet to read, and
 uploads on another stream while a slow kernel holds those reads back.
 """
 
@@ -8,18 +8,21 @@ import ctypes
 import functools
 import hashlib
 import importlib.util
+from collections.abc import Callable
+from typing import Any
 
-import sharded_training
 import torch
-from _common import REHEARSAL, Skip, be_deterministic, in_a_fork, install, sized
-from overlap import ParkedStream, SlowKernel
 
 import repage
+from repage._check.forks import Skip
+from repage._torch.checks.support import sharded_training
+from repage._torch.checks.support.common import REHEARSAL, be_deterministic, in_a_fork, install, sized
+from repage._torch.checks.support.overlap import ParkedStream, SlowKernel
 
 STEPS = sized(20, 4)
 
 
-def _observe(program, on_repage):
+def _observe(program: Callable[..., Any], on_repage: bool) -> dict[str, Any]:
     if on_repage:
         install()
     be_deterministic()
@@ -35,7 +38,7 @@ def _observe(program, on_repage):
     }
 
 
-def _compare(program):
+def _compare(program: Callable[..., Any]) -> dict[str, Any]:
     expected, found = (in_a_fork(_observe, program, on_repage) for on_repage in (False, True))
     assert expected["overlapped"] > 0, (
         f"No upload ended before the slow kernel, so none could race: {expected}"
@@ -47,7 +50,7 @@ def _compare(program):
     return {"overlapped_on_pytorch": expected["overlapped"], **found}
 
 
-def _compare_training(shard):
+def _compare_training(shard: Callable[[Any], Any]) -> dict[str, Any]:
     train = functools.partial(sharded_training.train, shard, width=sized(4096, 1024), steps=STEPS)
     return {
         shapes: _compare(functools.partial(train, varied=shapes == "varied"))
@@ -55,17 +58,17 @@ def _compare_training(shard):
     }
 
 
-def fsdp1_beside_a_prefetcher():
+def fsdp1_beside_a_prefetcher() -> dict[str, Any]:
     return _compare_training(sharded_training.fsdp1)
 
 
-def fsdp2_beside_a_prefetcher():
+def fsdp2_beside_a_prefetcher() -> dict[str, Any]:
     return _compare_training(sharded_training.fsdp2)
 
 
-def an_offloaded_cache_beside_a_prefetcher():
+def an_offloaded_cache_beside_a_prefetcher() -> dict[str, Any]:
     if importlib.util.find_spec("transformers") is None:
         raise Skip("needs transformers")
-    from offloaded_decoding import decode
+    from repage._torch.checks.support.offloaded_decoding import decode
 
     return _compare(functools.partial(decode, texts=sized(16, 4), length=sized(1024, 320), steps=STEPS))

@@ -3,18 +3,30 @@
 import importlib.util
 import os
 import tempfile
+from collections.abc import Callable
+from typing import Any
 
-import small_model
 import torch
-from _common import MIB, REHEARSAL, Skip, be_deterministic, in_a_fork, install, peak_live, scribble, sized
 from torch import nn
 
 import repage
+from repage._check.forks import Skip
+from repage._torch.checks.support import small_model
+from repage._torch.checks.support.common import (
+    MIB,
+    REHEARSAL,
+    be_deterministic,
+    in_a_fork,
+    install,
+    peak_live,
+    scribble,
+    sized,
+)
 
 WIDTH, LENGTH, STEPS = sized((256, 256, 12), (32, 32, 4))
 
 
-def _same_on_both(program):
+def _same_on_both(program: Callable[..., Any]) -> dict[str, Any]:
     expected = in_a_fork(program)
     install()
     result = program()
@@ -25,23 +37,23 @@ def _same_on_both(program):
     return repage.stats()
 
 
-def _words(batch=8):
+def _words(batch: int = 8) -> torch.Tensor:
     return torch.randint(small_model.WORDS, (batch, LENGTH), device="cuda")
 
 
-def _disturb(step):
+def _disturb(step: int) -> None:
     """What a graph has captured must survive whatever happens between its replays."""
     scribble(sized(200, 8) * (1 + step % 3) * MIB)
     if step % 2:
         torch.cuda.empty_cache()
 
 
-def _train_by_replay():
+def _train_by_replay() -> dict[str, Any]:
     be_deterministic()
     model, words = small_model.create(WIDTH, "cuda"), _words()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.1 / WIDTH, capturable=True)
 
-    def step():
+    def step() -> torch.Tensor:
         optimizer.zero_grad()
         loss = small_model.loss_of(model, words)
         loss.backward()
@@ -62,11 +74,11 @@ def _train_by_replay():
     return small_model.result(model, losses)
 
 
-def a_captured_training_step_is_replayed():
+def a_captured_training_step_is_replayed() -> dict[str, Any]:
     return _same_on_both(_train_by_replay)
 
 
-def _train_compiled():
+def _train_compiled() -> dict[str, Any]:
     """Two shapes, so that graph trees record a second branch. The simulator can load no generated kernel."""
     from torch._inductor import config, cudagraph_trees
 
@@ -92,7 +104,7 @@ def _train_compiled():
     return small_model.result(model, losses)
 
 
-def torch_compile_reduces_overhead():
+def torch_compile_reduces_overhead() -> dict[str, Any]:
     if not REHEARSAL and importlib.util.find_spec("triton") is None:
         raise Skip("needs triton")
     # The second run finds the kernels that the first one chose by timing, and so adds up in the same order.
@@ -101,7 +113,7 @@ def torch_compile_reduces_overhead():
         return _same_on_both(_train_compiled)
 
 
-def _convolve(benchmark):
+def _convolve(benchmark: bool) -> list[float]:
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = benchmark, False
     torch.manual_seed(1)
     channels, side = sized((64, 128), (8, 32))
@@ -114,7 +126,7 @@ def _convolve(benchmark):
     return found
 
 
-def cudnn_benchmarks_on_a_tight_card_without_spilling():
+def cudnn_benchmarks_on_a_tight_card_without_spilling() -> dict[str, Any]:
     """It picks algorithms by timing them, so the results are close rather than equal."""
     expected, peak = in_a_fork(lambda: (_convolve(benchmark=False), peak_live()))
     install(limit=peak + sized(128, 16) * MIB, settings="spill:16GiB")

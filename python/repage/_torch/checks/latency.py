@@ -2,26 +2,28 @@
 
 import statistics
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from _common import MIB, REHEARSAL, needs_host_pages, sized
-from _driver import Driver
 
 from repage import _simulator
+from repage._torch.checks.support.common import MIB, REHEARSAL, needs_host_pages, sized
+from repage._torch.checks.support.driver import Driver
 
 MODELLED_US = {"create": 29, "map": 2, "set_access": 38, "unmap": 34, "release": 23}
 SIZES_MIB = sized((2, 4, 8, 16, 32, 64, 128, 256, 1024), (2, 64))
 REPEATS = sized(15, 3)
 
 
-def _modelled(call, size):
+def _modelled(call: str, size: int) -> float:
     return MODELLED_US[call] * (1 + (size / MIB - 2) / 64)
 
 
-def _life_of_a_handle(driver, address, size, host):
+def _life_of_a_handle(driver: Driver, address: int, size: int, host: bool) -> dict[str, Any]:
     times = {}
 
-    def timed(call, *arguments):
+    def timed(call: str, *arguments: Any) -> Any:
         start = time.perf_counter_ns()
         result = getattr(driver, call)(*arguments)
         times[call] = (time.perf_counter_ns() - start) / 1000
@@ -35,7 +37,9 @@ def _life_of_a_handle(driver, address, size, host):
     return times
 
 
-def _table(sizes_mib, host=False, before_each=lambda: None):
+def _table(
+    sizes_mib: tuple[int, ...], host: bool = False, before_each: Callable[[], Any] = lambda: None
+) -> list[dict[str, Any]]:
     """Times include a few microseconds of Python."""
     driver, rows = Driver(), []
     for size in (mib * MIB for mib in sizes_mib if mib * MIB % driver.page == 0):
@@ -51,7 +55,7 @@ def _table(sizes_mib, host=False, before_each=lambda: None):
     return rows
 
 
-def device_pages():
+def device_pages() -> list[dict[str, Any]]:
     rows = _table(SIZES_MIB)
     if REHEARSAL:  # the model here is the simulator's
         driver = Driver()
@@ -62,16 +66,16 @@ def device_pages():
     return rows
 
 
-def device_pages_while_a_kernel_runs():
+def device_pages_while_a_kernel_runs() -> list[dict[str, Any]]:
     """A call that waits for unrelated work shows as tens of milliseconds. The model counts no such wait."""
 
-    def start_a_kernel():
+    def start_a_kernel() -> None:
         torch.cuda.synchronize()
         torch.cuda._sleep(50_000_000)
 
     return _table((2, 64), before_each=start_a_kernel)
 
 
-def host_pages():
+def host_pages() -> list[dict[str, Any]]:
     needs_host_pages()
     return _table(SIZES_MIB[:6], host=True)

@@ -1,13 +1,14 @@
 """Blocks are freed while long kernels on other streams have yet to read them."""
 
 import random
+from typing import Any
 
-import runner
 import torch
-from _common import MIB, REHEARSAL, install, sized
-from common import pattern
 
 import repage
+from repage._check import forks
+from repage._torch.checks.support.common import MIB, REHEARSAL, install, sized
+from repage._torch.checks.support.tensors import pattern
 
 WORD = 8
 LARGEST = sized(96 * MIB, 8 * MIB) // WORD
@@ -20,17 +21,19 @@ SAMPLE = 64  # words, copied from a block's end: the part of the comparison that
 class _Stress:
     """Each block is a slice of a table, so the host knows its checksum."""
 
-    def __init__(self, record_streams):
+    def __init__(self, record_streams: bool) -> None:
         self.record_streams, self.chance = record_streams, random.Random(1)
         self.table = pattern(2 * LARGEST * WORD, 1).view(torch.int64) >> 30  # so that no sum overflows
         self.source = self.table.cuda()
         self.sums = torch.empty(BLOCKS, dtype=torch.int64, device="cuda")
         self.samples = torch.empty(BLOCKS, SAMPLE, dtype=torch.int64, device="cuda")
         self.streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(5))]
-        self.slices, self.live, self.reads = [], [], []
+        self.slices: list[tuple[int, int]] = []
+        self.live: list[tuple[int, torch.Tensor, torch.cuda.Event]] = []
+        self.reads: list[torch.cuda.Event] = []
         torch.cuda.synchronize()
 
-    def run(self):
+    def run(self) -> list[int]:
         """The numbers of the blocks that were not intact when they were read."""
         while len(self.slices) < BLOCKS:
             self.write()
@@ -41,13 +44,13 @@ class _Stress:
         torch.cuda.synchronize()
         return self.damaged()
 
-    def live_words(self):
+    def live_words(self) -> int:
         return sum(block.numel() for _, block, _ in self.live)
 
-    def delay(self):
+    def delay(self) -> None:
         torch.cuda._sleep(self.chance.choice([0, 0, 100_000, 2_000_000, 20_000_000]))
 
-    def write(self):
+    def write(self) -> None:
         words = self.chance.randrange(SAMPLE, self.chance.choice([MIB // WORD, LARGEST // 8, LARGEST]))
         start = self.chance.randrange(LARGEST)
         with torch.cuda.stream(self.chance.choice(self.streams)):
@@ -56,7 +59,7 @@ class _Stress:
             self.live.append((len(self.slices), block, torch.cuda.current_stream().record_event()))
         self.slices.append((start, start + words))
 
-    def read_and_free(self):
+    def read_and_free(self) -> None:
         number, block, written = self.live.pop(self.chance.randrange(len(self.live)))
         reader = self.chance.choice(self.streams)
         reader.wait_event(written)
@@ -70,7 +73,7 @@ class _Stress:
         if len(self.reads) > MOST_QUEUED:
             self.reads.pop(0).synchronize()
 
-    def damaged(self):
+    def damaged(self) -> list[int]:
         totals = torch.cat([torch.zeros(1, dtype=torch.int64), self.table.cumsum(0)])
         sums, samples = self.sums.cpu(), self.samples.cpu()
         return [
@@ -81,7 +84,7 @@ class _Stress:
         ]
 
 
-def _on_repage(limit):
+def _on_repage(limit: float | None) -> dict[str, Any]:
     install(limit, "slack:0%")
     damaged, stats = _Stress(record_streams=True).run(), repage.stats()
     assert not damaged, f"{len(damaged)} blocks were damaged, the first of them number {damaged[0]}"
@@ -89,21 +92,21 @@ def _on_repage(limit):
     return stats
 
 
-def checksums_hold_while_pages_move():
+def checksums_hold_while_pages_move() -> dict[str, Any]:
     """With room to grow, Repage never waits, so pages move with work still queued."""
     stats = _on_repage(limit=None)
     assert stats["stream_waits"] == stats["device_waits"] == 0, stats
     return stats
 
 
-def checksums_hold_on_a_tight_card():
+def checksums_hold_on_a_tight_card() -> dict[str, Any]:
     table, margin = 2 * LARGEST * WORD, sized(128, 12) * MIB
     return _on_repage(limit=table + (MOST_LIVE_WORDS + LARGEST) * WORD + margin)
 
 
-def the_stress_notices_early_reuse():
+def the_stress_notices_early_reuse() -> dict[str, Any] | None:
     """With record_stream left out. PyTorch's allocator unmaps nothing here, so the GPU cannot fault."""
-    outcome = runner.in_a_fork(lambda: len(_Stress(record_streams=False).run()))
+    outcome = forks.in_a_fork(lambda: len(_Stress(record_streams=False).run()))
     if REHEARSAL:
         assert "violation" in outcome.get("error", ""), outcome
         return None

@@ -5,13 +5,15 @@ unrecorded, and they are freed while that copy is still queued. The cache's stre
 before it allocates again, but the uploading stream does not, so it must not be given their memory.
 """
 
+from typing import Any
+
 import torch
 from transformers import DynamicCache, LlamaConfig, LlamaForCausalLM
 
 LAYERS, WIDTH, WORDS = 3, 256, 64
 
 
-def decode(overlap, texts, length, steps):
+def decode(overlap: Any, texts: int, length: int, steps: int) -> list[torch.Tensor]:
     """Returns each step's logits, on the host. The words are fixed, so no step depends on a result."""
     torch.manual_seed(1)
     model = _tiny_llama()
@@ -29,7 +31,7 @@ def decode(overlap, texts, length, steps):
     return logits
 
 
-def _tiny_llama():
+def _tiny_llama() -> torch.nn.Module:
     config = LlamaConfig(
         vocab_size=WORDS,
         hidden_size=WIDTH,
@@ -41,10 +43,10 @@ def _tiny_llama():
     return LlamaForCausalLM(config).cuda().eval()
 
 
-def _delay_the_update_of(layer, overlap):
+def _delay_the_update_of(layer: Any, overlap: Any) -> None:
     update = layer.update
 
-    def delayed(*arguments, **keywords):
+    def delayed(*arguments: Any, **keywords: Any) -> Any:
         overlap.hold()
         overlap.reads(layer.keys)
         overlap.reads(layer.values)

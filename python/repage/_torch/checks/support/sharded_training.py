@@ -5,6 +5,8 @@ FSDP allocates gradients on a stream of its own. The optimizer reads them on the
 """
 
 import random
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import distributed, nn
@@ -15,18 +17,20 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 LAYERS, RANKS = 4, 2
 
 
-def fsdp1(model):
+def fsdp1(model: torch.nn.Module) -> torch.nn.Module:
     return fsdp.FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy([nn.Linear]), device_id=0)
 
 
-def fsdp2(model):
+def fsdp2(model: torch.nn.Module) -> torch.nn.Module:
     mesh = distributed.device_mesh.init_device_mesh("cuda", (RANKS,))
     for module in (*model, model):
         fsdp.fully_shard(module, mesh=mesh)
     return model
 
 
-def train(shard, overlap, width, steps, varied):
+def train(
+    shard: Callable[[Any], Any], overlap: Any, width: int, steps: int, varied: bool
+) -> list[torch.Tensor]:
     """Returns the losses and then this rank's weights, on the host."""
     _act_as_first_rank()
     torch.manual_seed(1)
@@ -48,17 +52,17 @@ def train(shard, overlap, width, steps, varied):
     return [torch.stack(losses), *(_local(weight).detach().cpu() for weight in model.parameters())]
 
 
-def _local(tensor):
+def _local(tensor: torch.Tensor) -> torch.Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
-def _act_as_first_rank():
+def _act_as_first_rank() -> None:
     """With one rank FSDP shards nothing, so PyTorch's fake process group stands in for a second.
 
     Its all-gather repeats this rank's shard. Its reduce-scatter may write nothing, so that is replaced.
     """
 
-    def keep_own_part(output, input, *_arguments, **_keywords):
+    def keep_own_part(output: torch.Tensor, input: torch.Tensor, *_arguments: Any, **_keywords: Any) -> None:
         output.copy_(input.chunk(RANKS)[0])
 
     torch.cuda.set_device(0)

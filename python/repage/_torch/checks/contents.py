@@ -1,23 +1,26 @@
 """Every byte survives spill, and sleep and wake, also under a captured graph."""
 
+import functools
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from _common import MIB, install, needs_host_pages, scribble, sized
-from common import block, capture_copy, failure, holds, pattern, replays
 
 import repage
+from repage._torch.checks.support.common import MIB, install, needs_host_pages, scribble, sized
+from repage._torch.checks.support.tensors import block, capture_copy, failure, holds, pattern, replays
 
 UNIT = sized(16 * MIB, MIB)
 CARD = 64 * UNIT
 ODD = 4104  # so that blocks begin and end inside pages
 
 
-def _filled(units, seed):
+def _filled(units: int, seed: int) -> torch.Tensor:
     return pattern(units * UNIT + ODD, seed).cuda()
 
 
-def across_spill():
+def across_spill() -> dict[str, Any]:
     needs_host_pages()
     install(CARD, "spill:16GiB")
     tensors = {seed: _filled(units, seed) for seed, units in enumerate([0, 20, 3, 26, 30, 0, 7])}
@@ -32,7 +35,7 @@ def across_spill():
     return {"spilled_bytes": spilled}
 
 
-def across_spill_under_a_graph():
+def across_spill_under_a_graph() -> None:
     needs_host_pages()
     install(CARD, "spill:16GiB")
     filler, source = _filled(54, 1), _filled(16, 2)
@@ -45,7 +48,7 @@ def across_spill_under_a_graph():
     assert replays(graph, source, result, 4)
 
 
-def across_sleep_and_wake():
+def across_sleep_and_wake() -> dict[str, Any]:
     install(CARD)
     with repage.region("weights"):
         tensors = [_filled(units, seed) for seed, units in enumerate([0, 24, 0, 3, 17])]
@@ -61,7 +64,7 @@ def across_sleep_and_wake():
     return figures
 
 
-def across_a_wake_that_fails():
+def across_a_wake_that_fails() -> None:
     install(CARD)
     with repage.region("weights"):
         weights = _filled(40, 1)
@@ -74,7 +77,7 @@ def across_a_wake_that_fails():
     assert holds(weights, 1)
 
 
-def across_sleep_under_a_graph():
+def across_sleep_under_a_graph() -> None:
     install(CARD)
     with repage.region("model"):
         source = _filled(12, 1)
@@ -88,7 +91,7 @@ def across_sleep_under_a_graph():
         assert replays(graph, source, result, seed + 1)
 
 
-def bandwidth_of_host_pages():
+def bandwidth_of_host_pages() -> dict[str, Any]:
     """Of a copy, in gigabytes a second."""
     needs_host_pages()
     install(CARD, "spill:16GiB")
@@ -100,13 +103,13 @@ def bandwidth_of_host_pages():
         ("write", spilled, source),
         ("read", target, spilled),
     ]:
-        best = min(_milliseconds(lambda to=to, of=of: to.copy_(of)) for _ in range(3))
+        best = min(_milliseconds(functools.partial(to.copy_, of)) for _ in range(3))
         figures[name] = source.numel() / best / 1e6
     assert holds(target, 1)
     return figures
 
 
-def _milliseconds(action):
+def _milliseconds(action: Callable[[], Any]) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
     action()

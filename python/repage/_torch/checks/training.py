@@ -1,9 +1,12 @@
 """Training gives the same bits on Repage as on PyTorch's allocator, while pages move, spill and sleep."""
 
 import time
+from typing import Any
 
 import torch
-from _common import (
+
+import repage
+from repage._torch.checks.support.common import (
     REHEARSAL,
     be_deterministic,
     in_a_fork,
@@ -13,30 +16,28 @@ from _common import (
     scribble,
     sized,
 )
-from small_model import BATCHES, Training, has_learnt
-
-import repage
+from repage._torch.checks.support.small_model import BATCHES, Training, has_learnt
 
 STEPS = sized(3 * len(BATCHES), len(BATCHES))
 
 
-def _start():
+def _start() -> Training:
     be_deterministic()
     return Training("cuda", **sized({"width": 512, "length": 512, "scale": 4}, {"width": 128, "length": 512}))
 
 
-def _on_pytorch():
+def _on_pytorch() -> tuple[dict[str, Any], int]:
     return _start().steps(STEPS).result(), peak_live()
 
 
-def _compare(result, expected):
+def _compare(result: dict[str, Any], expected: dict[str, Any]) -> dict[str, Any]:
     if not REHEARSAL:
         assert has_learnt(expected), expected
         assert result == expected, (result, expected)
     return repage.stats()
 
 
-def on_a_tight_card():
+def on_a_tight_card() -> dict[str, Any]:
     expected, peak = in_a_fork(_on_pytorch)
     install(limit=1.05 * peak)
     stats = _compare(_start().steps(STEPS).result(), expected)
@@ -44,7 +45,7 @@ def on_a_tight_card():
     return stats
 
 
-def with_spill():
+def with_spill() -> dict[str, Any]:
     needs_host_pages()
     expected, peak = in_a_fork(_on_pytorch)
     install(limit=0.7 * peak, settings="spill:16GiB")
@@ -53,7 +54,7 @@ def with_spill():
     return stats
 
 
-def with_a_sleep_in_the_middle():
+def with_a_sleep_in_the_middle() -> dict[str, Any]:
     expected, peak = in_a_fork(_on_pytorch)
     install(limit=1.1 * peak)
     with repage.region("training"):
@@ -66,7 +67,7 @@ def with_a_sleep_in_the_middle():
     return _compare(training.steps(STEPS - STEPS // 2).result(), expected)
 
 
-def _timed_on_repage(limit):
+def _timed_on_repage(limit: float | None) -> dict[str, Any]:
     install(limit, "spill:16GiB")
     training = _start().steps(len(BATCHES))
     torch.cuda.synchronize()
@@ -76,7 +77,7 @@ def _timed_on_repage(limit):
     return {"step_ms": (time.perf_counter() - start) * 1000 / len(BATCHES), **repage.stats()}
 
 
-def slowdown_of_spill():
+def slowdown_of_spill() -> dict[str, Any]:
     """The mean step, over batches of all sizes, as the card shrinks below the largest one's needs."""
     needs_host_pages()
     roomy, rows = in_a_fork(_timed_on_repage, None), []

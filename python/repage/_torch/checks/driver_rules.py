@@ -5,23 +5,28 @@ driver's answer, and either answer passes on a GPU.
 """
 
 import ctypes
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from _common import MIB, REHEARSAL, Skip, needs_host_pages
-from _driver import HOST_NUMA, NON_BLOCKING, Driver, answer
-from common import block, holds, pattern
 
 from repage import _simulator
+from repage._check.forks import Skip
+from repage._torch.checks.support.common import MIB, REHEARSAL, needs_host_pages
+from repage._torch.checks.support.driver import HOST_NUMA, NON_BLOCKING, Driver, answer
+from repage._torch.checks.support.tensors import block, holds, pattern
 
 LONG_KERNEL_CYCLES = 400_000_000
 
 
-def _open_point(found):
+def _open_point(found: str) -> str:
     assert not (REHEARSAL and found == "works")
     return found
 
 
-def _round_trip(driver, write_at, read_at, size, between=lambda: None):
+def _round_trip(
+    driver: Driver, write_at: int, read_at: int, size: int, between: Callable[[], Any] = lambda: None
+) -> None:
     stream, source, result = torch.cuda.current_stream(), pattern(size, 1).cuda(), block(size)
     driver.copy(write_at, source.data_ptr(), size, stream)
     between()
@@ -29,7 +34,7 @@ def _round_trip(driver, write_at, read_at, size, between=lambda: None):
     assert holds(result, 1)
 
 
-def _side_by_side(driver, hosts):
+def _side_by_side(driver: Driver, hosts: list[bool]) -> None:
     page = driver.page
     size, address = len(hosts) * page, driver.reserve(len(hosts) * page)
     for place, host in enumerate(hosts):
@@ -39,16 +44,16 @@ def _side_by_side(driver, hosts):
     driver.unmap(address, size)
 
 
-def one_call_spans_several_handles():
+def one_call_spans_several_handles() -> None:
     _side_by_side(Driver(), [False] * 3)
 
 
-def host_pages_stand_beside_device_pages():
+def host_pages_stand_beside_device_pages() -> None:
     needs_host_pages()
     _side_by_side(Driver(), [False, True, False])
 
 
-def the_cpu_reads_host_pages_after_a_grant():
+def the_cpu_reads_host_pages_after_a_grant() -> None:
     needs_host_pages()
     driver = Driver()
     size, stream = driver.page, torch.cuda.current_stream()
@@ -59,14 +64,14 @@ def the_cpu_reads_host_pages_after_a_grant():
     assert holds(torch.frombuffer(bytearray(ctypes.string_at(address, size)), dtype=torch.uint8), 1)
 
 
-def a_released_handle_lasts_while_it_is_mapped():
+def a_released_handle_lasts_while_it_is_mapped() -> None:
     driver = Driver()
     handle = driver.create(driver.page)
     address = driver.show(handle, driver.page)
     _round_trip(driver, address, address, driver.page, between=lambda: driver.release(handle))
 
 
-def a_page_is_mapped_again_while_work_on_its_old_address_is_queued():
+def a_page_is_mapped_again_while_work_on_its_old_address_is_queued() -> dict[str, Any]:
     driver = Driver()
     size, stream = driver.page, torch.cuda.current_stream()
     handle, first, second = driver.create(size), pattern(size, 1).cuda(), pattern(size, 2).cuda()
@@ -84,7 +89,7 @@ def a_page_is_mapped_again_while_work_on_its_old_address_is_queued():
     return {"mapping_waited_for_the_kernel": waited}
 
 
-def a_stream_has_a_new_id_even_with_an_old_handle():
+def a_stream_has_a_new_id_even_with_an_old_handle() -> dict[str, Any]:
     driver, handles, ids = Driver(), set(), []
     for _ in range(100):
         handle = driver.result("cuStreamCreate", NON_BLOCKING)
@@ -97,17 +102,17 @@ def a_stream_has_a_new_id_even_with_an_old_handle():
     return {"streams": len(ids), "handles": len(handles)}
 
 
-def _free_of_device_memory(driver):
+def _free_of_device_memory(driver: Driver) -> Callable[[], None]:
     address = driver.result("cuMemAlloc_v2", 2 * MIB)
     return lambda: driver.call("cuMemFree_v2", address)
 
 
-def _free_of_pinned_memory(driver):
+def _free_of_pinned_memory(driver: Driver) -> Callable[[], None]:
     address = driver.result("cuMemHostAlloc", 64, 0)
     return lambda: driver.call("cuMemFreeHost", address)
 
 
-def _waits_for_a_kernel(free):
+def _waits_for_a_kernel(free: Callable[[], Any]) -> None:
     if REHEARSAL:
         _simulator.set_schedule("manual")  # so that nothing but a wait finishes the kernel
     stream = torch.cuda.Stream()  # PyTorch's streams are non-blocking
@@ -118,15 +123,15 @@ def _waits_for_a_kernel(free):
     assert stream.query(), "the free returned while the kernel ran"
 
 
-def freeing_device_memory_waits_for_other_streams():
+def freeing_device_memory_waits_for_other_streams() -> None:
     _waits_for_a_kernel(_free_of_device_memory(Driver()))
 
 
-def freeing_pinned_memory_waits_for_other_streams():
+def freeing_pinned_memory_waits_for_other_streams() -> None:
     _waits_for_a_kernel(_free_of_pinned_memory(Driver()))
 
 
-def open_legacy_ipc_of_paged_memory():
+def open_legacy_ipc_of_paged_memory() -> str:
     driver = Driver()
     address = driver.show(driver.create(driver.page), driver.page)
     return _open_point(
@@ -134,7 +139,7 @@ def open_legacy_ipc_of_paged_memory():
     )
 
 
-def _during_a_capture(action, mode):
+def _during_a_capture(action: Callable[[], Any], mode: str) -> str:
     """The driver's answer, and whether the capture survived it."""
     source, graph = pattern(4096, 1).cuda(), torch.cuda.CUDAGraph()
     result = block(4096)
@@ -152,13 +157,13 @@ def _during_a_capture(action, mode):
     return found
 
 
-def pages_are_mapped_in_a_relaxed_capture():
+def pages_are_mapped_in_a_relaxed_capture() -> None:
     driver = Driver()
     found = _during_a_capture(lambda: driver.show(driver.create(driver.page), driver.page), "relaxed")
     assert found == "works", found
 
 
-def _waits_and_spares_a_capture(prepare_free):
+def _waits_and_spares_a_capture(prepare_free: Callable[[Driver], Any]) -> None:
     driver = Driver()
     free = prepare_free(driver)
     torch.cuda._sleep(1)  # loads the kernel before the capture
@@ -168,41 +173,41 @@ def _waits_and_spares_a_capture(prepare_free):
     assert found == "works", found
 
 
-def a_relaxed_free_of_device_memory_spares_the_capture_of_another_thread():
+def a_relaxed_free_of_device_memory_spares_the_capture_of_another_thread() -> None:
     _waits_and_spares_a_capture(_free_of_device_memory)
 
 
-def a_relaxed_free_of_pinned_memory_spares_the_capture_of_another_thread():
+def a_relaxed_free_of_pinned_memory_spares_the_capture_of_another_thread() -> None:
     _waits_and_spares_a_capture(_free_of_pinned_memory)
 
 
-def open_asking_a_capturing_stream_for_its_id():
+def open_asking_a_capturing_stream_for_its_id() -> str:
     driver = Driver()
     return _open_point(
         _during_a_capture(lambda: driver.stream_id(torch.cuda.current_stream().cuda_stream), "relaxed")
     )
 
 
-def open_mapping_in_a_strict_capture():
+def open_mapping_in_a_strict_capture() -> str:
     driver = Driver()
     return _open_point(
         _during_a_capture(lambda: driver.show(driver.create(driver.page), driver.page), "global")
     )
 
 
-def open_unmapping_in_a_capture():
+def open_unmapping_in_a_capture() -> str:
     driver = Driver()
     address = driver.show(driver.create(driver.page), driver.page)
     return _open_point(_during_a_capture(lambda: driver.unmap(address, driver.page), "relaxed"))
 
 
-def open_mapping_a_prefix_of_a_handle():
+def open_mapping_a_prefix_of_a_handle() -> str:
     driver = Driver()
     handle = driver.create(2 * driver.page)
     return _open_point(answer(lambda: driver.show(handle, driver.page)))
 
 
-def open_mapping_across_two_reservations():
+def open_mapping_across_two_reservations() -> str:
     driver = Driver()
     half = 256 * driver.page  # small reservations are rounded up, and so are seldom adjacent
     start = driver.reserve(2 * half)

@@ -1,0 +1,50 @@
+"""Runs a function in a fork, which is a cheap way to a fresh allocator so long as CUDA has not started."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from typing import IO, Any, NoReturn
+
+LONGEST_SECONDS = 300
+
+
+class Skip(Exception):
+    """This machine or this torch lacks what the function needs. The message starts with "needs"."""
+
+
+def in_a_fork(function: Callable[..., Any]) -> dict[str, Any]:
+    """The outcome: {"value": its result}, {"skipped": the reason} or {"error": text}."""
+    with tempfile.TemporaryFile("w+") as outcome, tempfile.TemporaryFile("w+", errors="replace") as printed:
+        child = os.fork()
+        if child == 0:
+            _run(function, outcome, printed)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        outcome.seek(0)
+        printed.seek(0)
+        return {"error": f"{printed.read()}\nexit {status}"} if status else json.load(outcome)
+
+
+def _outcome_of(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return {"value": function()}
+    except Skip as reason:
+        return {"skipped": str(reason)}
+
+
+def _run(function: Callable[..., Any], outcome: IO[str], printed: IO[str]) -> NoReturn:
+    status = 1
+    try:
+        os.dup2(printed.fileno(), 2)
+        signal.alarm(LONGEST_SECONDS)
+        json.dump(_outcome_of(function), outcome)
+        outcome.flush()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(status)
