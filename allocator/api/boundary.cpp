@@ -10,6 +10,7 @@ namespace {
 // Of a fixed size, so that reporting a lack of host memory needs none.
 thread_local std::array<char, 16384> last_error{};
 thread_local repage_fw_shortage last_shortage{};
+std::atomic<repage_fw_reader> shortage_reader{REPAGE_FW_READER_NATIVE};
 
 repage_status remember(repage_status status, const char* message) {
   std::snprintf(last_error.data(), last_error.size(), "%s", message);
@@ -36,7 +37,7 @@ repage_status report_exception() noexcept {
       throw;
     } catch (const Shortage& shortage) {
       last_shortage = shortage.account;
-      return remember(REPAGE_OUT_OF_MEMORY, explain(shortage).c_str());
+      return remember(REPAGE_OUT_OF_MEMORY, explain(shortage, shortage_reader).c_str());
     }
   } catch (const Error& error) {
     if (error.status() == REPAGE_OUT_OF_MEMORY) last_shortage = {};
@@ -53,6 +54,8 @@ repage_status report_exception() noexcept {
 }  // namespace repage
 
 const repage_fw_shortage* repage_fw_last_shortage() { return &repage::last_shortage; }
+
+void repage_fw_set_reader(repage_fw_reader reader) { repage::shortage_reader = reader; }
 
 const char* repage_last_error() { return repage::last_error.data(); }
 

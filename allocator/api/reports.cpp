@@ -42,6 +42,16 @@ repage_status repage_fw_get_counters(repage_allocator* allocator, int poll, repa
   return with_view(allocator, poll != 0, [&](const View& view) { required(out, "out") = counters_of(view); });
 }
 
+repage_status repage_fw_peek_stats(repage_allocator* allocator, repage_stats* out) {
+  return with_view(allocator, false, [&](const View& view) { required(out, "out") = statistics_of(view); });
+}
+
+repage_status repage_fw_visit_awake(repage_allocator* allocator, void (*visit)(void*, void*, size_t),
+                                    void* user) {
+  return with_view(allocator, false,
+                   [&](const View& view) { visit_awake(view, &required(visit, "visit"), user); });
+}
+
 repage_status repage_fw_snapshot(repage_allocator* allocator, void (*visit)(void*, const repage_fw_segment*),
                                  void* user) {
   return with_view(allocator, false, [&](const View& view) {

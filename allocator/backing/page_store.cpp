@@ -39,6 +39,7 @@ class PageStore::Change {
     if (!id) return false;
     handle->id = *id;
     store_.held_[static_cast<size_t>(handle->tier)] += handle->size;
+    if (handle->tier == Tier::kDevice) store_.tally_.add(handle->size);
     created_.splice(created_.end(), fresh);
     planned_.emplace(piece.range.begin, handle);
     return true;
@@ -225,6 +226,7 @@ void PageStore::release_unwanted() noexcept {
   for (auto handle = unwanted_.begin(); handle != unwanted_.end();) {
     if (!gpu_.release(handle->id)) return;
     held_[static_cast<size_t>(handle->tier)] -= handle->size;
+    if (handle->tier == Tier::kDevice) tally_.remove(handle->size);
     handle = unwanted_.erase(handle);
   }
 }

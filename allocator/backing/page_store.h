@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "allocator/backing/piece.h"
+#include "allocator/backing/tally.h"
 #include "allocator/driver/gpu.h"
 
 namespace repage {
@@ -106,6 +107,7 @@ class PageStore {
   Mappings leftovers_;  // mapped by a change that failed, and never used
   std::pmr::vector<CUmemAccessDesc> access_;
   std::array<size_t, 2> held_{};  // by tier
+  Tally tally_{gpu_.ordinal()};
   size_t reserved_bytes_ = 0;
 };
 

@@ -16,13 +16,16 @@ void DeferredRelease::run() const noexcept {
 std::optional<Address> SegmentStore::allocate(size_t size) {
   Receipt receipt = new_receipt();
   const auto address = gpu_.allocate_segment(size);
-  if (address) add(std::move(receipt), {*address, size});
+  if (!address) return {};
+  add(std::move(receipt), {*address, size});
+  tally_.add(size);
   return address;
 }
 
 bool SegmentStore::free(Range segment) noexcept {
   if (!gpu_.free_segment(segment.begin)) return false;
   forget(segment);
+  tally_.remove(segment.size);
   return true;
 }
 
@@ -43,6 +46,12 @@ void SegmentStore::defer_release(const SegmentSource& source, Range segment) {
 
 void SegmentStore::defer_finish(const SegmentSource& source) {
   if (source.finish) defer({source, {}});
+}
+
+size_t SegmentStore::deferred_bytes() const {
+  size_t bytes = 0;
+  for (const DeferredRelease& release : deferred_) bytes += release.range.size;
+  return bytes;
 }
 
 void SegmentStore::defer(const DeferredRelease& release) {

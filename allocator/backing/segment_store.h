@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "allocator/backing/directory.h"
+#include "allocator/backing/tally.h"
 #include "allocator/driver/gpu.h"
 #include "repage/framework.h"
 
@@ -61,6 +62,10 @@ class SegmentStore {
   void pop_deferred() noexcept { deferred_.pop_front(); }
 
   size_t held() const { return held_; }
+  // The part of held() that came from cuMemAlloc.
+  size_t from_driver() const { return tally_.own(); }
+  // No longer in held(), and not yet back with their custom allocators.
+  size_t deferred_bytes() const;
 
  private:
   void defer(const DeferredRelease& release);
@@ -70,6 +75,7 @@ class SegmentStore {
   std::pmr::list<DeferredRelease> deferred_;
   std::pmr::list<DeferredRelease> spare_;
   size_t held_ = 0;
+  Tally tally_{gpu_.ordinal()};
 };
 
 }  // namespace repage

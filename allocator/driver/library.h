@@ -34,6 +34,7 @@ namespace repage {
   X(event_query, cuEventQuery, 2000, CUevent)                                                             \
   X(event_wait, cuEventSynchronize, 2000, CUevent)                                                        \
   X(memory_info, cuMemGetInfo, 3020, size_t*, size_t*)                                                    \
+  X(pointer_attribute, cuPointerGetAttribute, 4000, void*, CUpointer_attribute, CUdeviceptr)              \
   X(segment_allocate, cuMemAlloc, 3020, CUdeviceptr*, size_t)                                             \
   X(segment_free, cuMemFree, 3020, CUdeviceptr)                                                           \
   X(pinned_allocate, cuMemHostAlloc, 2020, void**, size_t, unsigned)                                      \

@@ -12,12 +12,31 @@ void rank(repage_fw_shortage& account, const Block* block) {
   }
 }
 
-repage_fw_shortage account_for(const View& view, size_t request, const MemoryInfo& info) {
-  repage_fw_shortage account{};
+bool is_custom(const Pool& pool) { return !pool.paged() && pool.has_custom_allocator(); }
+
+// A pool's custom allocator may unmap its segments without telling anybody, as vLLM's sleep mode does. It may
+// also hand out host memory.
+bool is_device_memory(Address address) {
+  unsigned type = CU_MEMORYTYPE_DEVICE;
+  const CUresult result = driver().pointer_attribute.unchecked(
+      &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, reinterpret_cast<CUdeviceptr>(to_pointer(address)));
+  return result != CUDA_ERROR_INVALID_VALUE && type == CU_MEMORYTYPE_DEVICE;
+}
+
+// Adds the blocks to `account`, and returns the bytes of custom allocators that are not on the card. Of those
+// that seem to be, at most `room_for_custom` can: the driver calls managed memory the device's wherever it
+// is.
+size_t add_blocks(const View& view, size_t room_for_custom, repage_fw_shortage& account) {
+  size_t elsewhere = 0;
   view.pools.for_each_block([&](const Heap& heap, const Block* block) {
     if (!block->is_backed()) return;
     const Pool& pool = pool_of(heap);
-    const size_t bytes = pool.paged() ? view.pages.bytes_in(block->range(), Tier::kDevice) : block->size();
+    size_t bytes = bytes_on_card(view, block);
+    if (is_custom(pool)) {
+      bytes = std::min(bytes, room_for_custom);
+      room_for_custom -= bytes;
+      elsewhere += block->size() - bytes;
+    }
     if (block->state() == State::kLive) {
       account.live += bytes;
       if (bytes) rank(account, block);
@@ -27,23 +46,51 @@ repage_fw_shortage account_for(const View& view, size_t request, const MemoryInf
       account.pooled += bytes;
     }
   });
+  return elsewhere;
+}
+
+// The driver knows only what is used. Some of that is Repage's although this allocator does not count it.
+void divide_the_rest(const View& view, size_t rest, repage_fw_shortage& account) {
+  const size_t own = view.pages.held(Tier::kDevice) + view.segments.from_driver();
+  account.other_allocators = std::min(rest, excess(Tally::of_process(account.device), own));
+  rest -= account.other_allocators;
+  const size_t on_the_way_back = std::min(rest, view.segments.deferred_bytes());
+  account.pooled += on_the_way_back;
+  account.outside = rest - on_the_way_back;
+}
+
+// Fills `account`, and returns what add_blocks() does.
+size_t account_for(const View& view, const MemoryInfo& info, repage_fw_shortage& account) {
+  size_t custom = 0;
+  for (const Pool& pool : view.pools) custom += is_custom(pool) ? pool.reserved() : 0;
   const size_t held = view.room.held();
-  account.request = request;
-  account.total = std::max(info.total, held);
+  const size_t elsewhere = add_blocks(view, excess(info.total, info.free + excess(held, custom)), account);
+  const size_t on_card = excess(held, elsewhere);
+  account.total = std::max(info.total, on_card);
   account.idle = view.idle.bytes();
-  account.stranded = excess(held, account.live + account.pending + account.pooled + account.idle);
-  account.free = std::min(info.free, account.total - held);
-  account.outside = account.total - held - account.free;
+  account.stranded = excess(on_card, account.live + account.pending + account.pooled + account.idle);
+  account.free = std::min(info.free, account.total - on_card);
+  divide_the_rest(view, account.total - on_card - account.free, account);
   const size_t within_reach = view.policy.room_on_device(info.free, held) + account.idle + account.pending;
-  account.shortfall = std::max(excess(request, within_reach), kQuantum);
-  return account;
+  account.shortfall = std::max(excess(account.request, within_reach), kQuantum);
+  return elsewhere;
 }
 
 }  // namespace
 
+size_t bytes_on_card(const View& view, const Block* block) {
+  const Pool& pool = pool_of(block);
+  if (pool.paged()) return view.pages.bytes_in(block->range(), Tier::kDevice);
+  return !is_custom(pool) || is_device_memory(block->address()) ? block->size() : 0;
+}
+
 Shortage describe_shortage(const View& view, size_t request, bool may_spill, bool for_torch) {
   const DriverScope scope(view.gpu.context());
-  const repage_fw_shortage account = account_for(view, request, view.gpu.memory_info());
+  repage_fw_shortage account{};
+  account.request = request;
+  account.device = view.gpu.ordinal();
+  account.spilled = view.usage.now().spilled.now();
+  const size_t elsewhere = account_for(view, view.gpu.memory_info(), account);
   const Policy& policy = view.policy;
   const size_t held = view.room.held();
   const auto& probe = view.gpu.host_pages_known();
@@ -60,7 +107,8 @@ Shortage describe_shortage(const View& view, size_t request, bool may_spill, boo
           .may_spill = may_spill,
           .host_pages_failure = probe && !probe->kind ? std::optional(probe->failure) : std::nullopt,
           .host_held = view.pages.held(Tier::kHost),
-          .spilled = view.usage.now().spilled.now()};
+          .asleep = view.residency.sleeping_bytes(),
+          .elsewhere = elsewhere};
 }
 
 repage_fw_block describe_block(const Block* block) {

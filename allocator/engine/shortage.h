@@ -24,11 +24,16 @@ struct Shortage {
   bool may_spill;                                 // of this kind of request
   std::optional<std::string> host_pages_failure;  // if the driver turned out to have none
   size_t host_held;
-  size_t spilled;
+
+  size_t asleep;     // in pools that Repage has put to sleep
+  size_t elsewhere;  // in custom allocators' segments that have no device memory behind them
 };
 
 // Asks the driver what is free, and walks every block.
 Shortage describe_shortage(const View& view, size_t request, bool may_spill, bool for_torch);
+
+// How much of a block with addresses is device memory. It may ask the driver, inside a DriverScope.
+size_t bytes_on_card(const View& view, const Block* block);
 
 repage_fw_block describe_block(const Block* block);
 

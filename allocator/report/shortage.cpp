@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <utility>
+#include <vector>
 
 #include "allocator/base/text.h"
 #include "allocator/driver/processes.h"
@@ -10,47 +11,84 @@
 namespace repage {
 namespace {
 
-// The rest of the step may need far more than the request that failed, and the setting is only a limit.
-std::string spill_setting(const Shortage& shortage, size_t shortfall) {
-  const size_t bytes = shortage.settings.spill + std::max(2 * shortfall, shortage.capacity / 2);
-  return concat("spill:", round_up(bytes, kGiB) / kGiB, "GiB");
+// What this reader does to get a setting, as a clause.
+std::string how_to_set(repage_fw_reader reader, std::string_view key, std::string_view value) {
+  if (reader == REPAGE_FW_READER_PYTHON)
+    return concat("run `import repage; repage.configure(\"", key, ':', value, "\")`");
+  if (reader == REPAGE_FW_READER_COMMAND && key == "spill")
+    return concat("start the job with `repage run --spill ", value, '`');
+  return concat("set REPAGE_CONF=", key, ':', value);
 }
 
-std::string spill_advice(const Shortage& shortage, size_t shortfall) {
+// It names no size, since the rest of the step may need far more than the request that failed.
+std::string spill_advice(const Shortage& shortage, repage_fw_reader reader) {
   if (!shortage.has_pages)
     return "Use a smaller batch or model: without virtual memory management nothing can spill.";
   if (!shortage.may_spill) return "Free or shrink something first: this kind of request never spills.";
-  if (!shortage.settings.spill) {
-    return concat("Set REPAGE_CONF=", spill_setting(shortage, shortfall),
-                  " to go on with host memory, more slowly; or use a smaller batch or model.");
-  }
+  const std::string spill = how_to_set(reader, "spill", "auto");
+  if (!shortage.settings.spill)
+    return concat("Use a smaller batch or model, or ", spill, " to go on with host memory, more slowly.");
   if (shortage.host_pages_failure)
     return concat("Use a smaller batch or model: spilling is on, but the driver has no host pages (",
                   *shortage.host_pages_failure, ").");
-  if (shortage.host_held + shortfall <= shortage.settings.spill)
+  if (shortage.host_held + shortage.account.shortfall <= shortage.settings.spill)
     return "Free some host memory: spilling is on, but the driver could not get host pages.";
-  return concat("The spill limit of ", Bytes{shortage.settings.spill}, " is too low, with ",
-                Bytes{shortage.spilled}, " spilled. Set REPAGE_CONF=", spill_setting(shortage, shortfall),
-                '.');
+  return concat("The spill limit of ", Bytes{shortage.settings.spill},
+                " is too low. Use a smaller batch or model or, if you chose that size, ", spill,
+                " to take what the host can spare.");
 }
 
 // Only a change that would cover the whole shortfall is offered.
-std::string advice(const Shortage& shortage) {
+std::string advice(const Shortage& shortage, repage_fw_reader reader) {
   const repage_fw_shortage& account = shortage.account;
   if (shortage.limit_binds && shortage.withheld >= account.shortfall) {
-    return concat("Raise the limit of ", Bytes{shortage.limit},
-                  " (the `limit` setting, or PyTorch's memory fraction).");
+    // A memory fraction that the program sets would override REPAGE_CONF, but not a later call.
+    return concat(
+        "Raise the limit of ", Bytes{shortage.limit}, " (the `limit` setting, or PyTorch's memory fraction)",
+        reader == REPAGE_FW_READER_PYTHON ? ": " + how_to_set(reader, "limit", "none") + " to lift it."
+                                          : ".");
   }
-  if (shortage.settings.headroom && shortage.withheld >= account.shortfall)
-    return concat("Lower the `headroom` setting of ", Bytes{shortage.headroom}, '.');
+  if (shortage.settings.headroom && shortage.withheld >= account.shortfall) {
+    return concat("Lower the `headroom` setting of ", Bytes{shortage.headroom}, ": ",
+                  how_to_set(reader, "headroom", "0"), " to have none.");
+  }
   if (account.pooled >= account.shortfall)
     return "Delete CUDA graphs or memory pools that are not needed, or let graphs share a pool.";
+  if (account.other_allocators >= account.shortfall)
+    return "Trim the other allocators or give them a `limit`, or use one allocator with several pools.";
   // A CUDA context and its libraries take several hundred MiB that nobody can give back.
-  if (excess(account.outside, kGiB) >= account.shortfall) {
-    return concat("Stop what else uses this GPU (nvidia-smi lists it). Otherwise: ",
-                  spill_advice(shortage, account.shortfall));
+  if (excess(account.outside, kGiB) >= account.shortfall)
+    return "Stop what else uses this GPU (nvidia-smi lists it). Otherwise: " + spill_advice(shortage, reader);
+  return spill_advice(shortage, reader);
+}
+
+// A line such as "Lead: first, second.", or nothing if there are no items.
+std::string line_of(const char* lead, const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text += concat(std::exchange(lead, ", "), item);
+  return items.empty() ? "" : text + ".\n";
+}
+
+std::string off_the_card(const Shortage& shortage) {
+  std::vector<std::string> items;
+  for (const auto& [bytes, where] :
+       {std::pair{shortage.account.spilled, " spilled to the host"},
+        {shortage.asleep, " asleep"},
+        {shortage.elsewhere, " that a pool's own allocator has put to sleep or keeps elsewhere"}}) {
+    if (bytes) items.push_back(concat(Bytes{bytes}, where));
   }
-  return spill_advice(shortage, account.shortfall);
+  return line_of("Not on the card: ", items);
+}
+
+// An address is of use only in a native debugger.
+std::string largest_blocks(const repage_fw_shortage& account, repage_fw_reader reader) {
+  std::vector<std::string> items;
+  for (const repage_fw_block& block : account.largest) {
+    if (!block.size) break;
+    items.push_back(concat(Bytes{block.size}));
+    if (reader == REPAGE_FW_READER_NATIVE) items.back() += concat(" at ", to_address(block.pointer));
+  }
+  return line_of("Largest live blocks: ", items);
 }
 
 // PyTorch's own sentences, from which public tools take the figures. As there, the free blocks of private
@@ -75,23 +113,21 @@ std::string in_pytorchs_words(const Shortage& shortage) {
 
 }  // namespace
 
-std::string explain(const Shortage& shortage) {
+std::string explain(const Shortage& shortage, repage_fw_reader reader) {
   const repage_fw_shortage& account = shortage.account;
-  std::string text =
+  const std::string others =
+      account.other_allocators
+          ? concat(Bytes{account.other_allocators}, " in this process's other Repage allocators,\n  ")
+          : "";
+  const std::string text =
       concat("CUDA out of memory. Tried to allocate ", Bytes{account.request}, ". ",
              shortage.for_torch ? in_pytorchs_words(shortage) : "", "Repage is ", Bytes{account.shortfall},
              " short on GPU ", shortage.context->ordinal(), ", whose ", Bytes{account.total}, " are:\n  ",
              Bytes{account.live}, " live, ", Bytes{account.pending}, " waiting on other streams, ",
              Bytes{account.pooled}, " held by graphs and pools,\n  ", Bytes{account.stranded},
-             " stranded in partly used pages, ", Bytes{account.idle}, " idle, ", Bytes{account.outside},
-             " used outside Repage, ", Bytes{account.free}, " free.\n");
-  const char* lead = "Largest live blocks: ";
-  for (const repage_fw_block& block : account.largest) {
-    if (block.size)
-      text += concat(std::exchange(lead, ", "), Bytes{block.size}, " at ", to_address(block.pointer));
-  }
-  if (account.largest[0].size) text += ".\n";
-  return text + advice(shortage);
+             " stranded in partly used pages, ", Bytes{account.idle}, " idle, ", others,
+             Bytes{account.outside}, " used outside Repage, ", Bytes{account.free}, " free.\n");
+  return text + off_the_card(shortage) + largest_blocks(account, reader) + advice(shortage, reader);
 }
 
 }  // namespace repage

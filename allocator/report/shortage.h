@@ -7,6 +7,6 @@
 namespace repage {
 
 // The out-of-memory message. It begins as PyTorch's does, since frameworks recognise it by that.
-std::string explain(const Shortage& shortage);
+std::string explain(const Shortage& shortage, repage_fw_reader reader);
 
 }  // namespace repage

@@ -32,4 +32,14 @@ void visit_segments(const PoolSet& pools, size_t page_size, void (*visit)(void*,
   });
 }
 
+void visit_awake(const View& view, void (*visit)(void*, void*, size_t), void* user) {
+  const DriverScope scope(view.gpu.context());
+  view.pools.for_each_block([&](const Heap& heap, const Block* block) {
+    if (block->state() != State::kLive) return;
+    const size_t on_host = pool_of(heap).paged() ? view.pages.bytes_in(block->range(), Tier::kHost) : 0;
+    if (const size_t bytes = bytes_on_card(view, block) + on_host)
+      visit(user, to_pointer(block->address()), bytes);
+  });
+}
+
 }  // namespace repage

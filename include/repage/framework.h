@@ -153,6 +153,11 @@ typedef struct repage_fw_segment {
 REPAGE_API repage_status repage_fw_snapshot(repage_allocator* allocator,
                                             void (*visit)(void* user, const repage_fw_segment* segment),
                                             void* user);
+/* Visits every live block that has memory behind it, on the device or spilled, with the rules of the event
+ * hook. `bytes` is how much. */
+REPAGE_API repage_status repage_fw_visit_awake(repage_allocator* allocator,
+                                               void (*visit)(void* user, void* pointer, size_t bytes),
+                                               void* user);
 /* Checks every internal invariant; REPAGE_INTERNAL_ERROR names the first that is broken. */
 REPAGE_API repage_status repage_fw_validate(repage_allocator* allocator);
 
@@ -180,6 +185,8 @@ typedef struct repage_fw_counters {
 /* With `poll`, pending frees that have finished are collected first. */
 REPAGE_API repage_status repage_fw_get_counters(repage_allocator* allocator, int poll,
                                                 repage_fw_counters* out);
+/* repage_get_stats without collecting pending frees: it changes nothing and calls no driver. */
+REPAGE_API repage_status repage_fw_peek_stats(repage_allocator* allocator, repage_stats* out);
 /* Resets these counters' peaks, or their totals. repage_stats is not affected. */
 REPAGE_API repage_status repage_fw_reset_peaks(repage_allocator* allocator);
 REPAGE_API repage_status repage_fw_reset_totals(repage_allocator* allocator);
@@ -188,24 +195,37 @@ REPAGE_API repage_status repage_fw_reset_totals(repage_allocator* allocator);
 
 enum { REPAGE_FW_LARGEST = 3 };
 
-/* live + pending + pooled + stranded + idle + outside + free == total. Only device memory is counted. */
+/* live + pending + pooled + stranded + idle + other_allocators + outside + free == total. Only device
+ * memory is counted. */
 typedef struct repage_fw_shortage {
   size_t request;
   size_t total;
   size_t live;
-  size_t pending;  /* freed, and waiting on other streams */
-  size_t pooled;   /* free, but held by graphs and private pools */
-  size_t stranded; /* free, in partly used pages */
-  size_t idle;     /* whole idle pages, too few for the request */
-  size_t outside;  /* used outside this allocator */
+  size_t pending;          /* freed, and waiting on other streams */
+  size_t pooled;           /* free, but held by graphs and private pools */
+  size_t stranded;         /* free, in partly used pages */
+  size_t idle;             /* whole idle pages, too few for the request */
+  size_t other_allocators; /* all that the process's other Repage allocators hold */
+  size_t outside;          /* used outside this allocator */
   size_t free;
   size_t shortfall;
   repage_fw_block largest[REPAGE_FW_LARGEST]; /* live blocks; unused entries have size 0 */
+  int device;
+  size_t spilled; /* live on host pages, and so no part of the sum */
 } repage_fw_shortage;
 
 /* The figures behind this thread's last REPAGE_OUT_OF_MEMORY, whose text repage_last_error gives. That text
- * starts "CUDA out of memory. Tried to allocate ", and writes the largest blocks' addresses as 0x<hex>. */
+ * starts "CUDA out of memory. Tried to allocate ", and its last line is advice. */
 REPAGE_API const repage_fw_shortage* repage_fw_last_shortage(void);
+
+/* Who reads this process's out-of-memory messages, which decides how they say to change a setting. */
+typedef enum repage_fw_reader {
+  REPAGE_FW_READER_NATIVE,  /* REPAGE_CONF=spill:auto */
+  REPAGE_FW_READER_COMMAND, /* repage run --spill auto */
+  REPAGE_FW_READER_PYTHON   /* repage.configure("spill:auto") */
+} repage_fw_reader;
+
+REPAGE_API void repage_fw_set_reader(repage_fw_reader reader);
 
 /* ---- Sharing between processes ---- */
 

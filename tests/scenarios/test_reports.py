@@ -82,8 +82,7 @@ def test_without_spill_repage_gives_the_shortfall_and_the_setting(reports, name)
     request = size_after("Tried to allocate", failed["error"])
     truly = failed["live_bytes_at_error"] + request - failed["room_bytes"]
     assert size_after("Repage is", failed["error"]) == pytest.approx(truly, abs=0.01 * CARDS[name])
-    advised = int(re.search(r"REPAGE_CONF=spill:(\d+)GiB", failed["error"])[1]) * GIB
-    assert advised >= reports[name]["spill"]["repage"]["peak_spilled_bytes"]
+    assert "spill:auto" in failed["error"]
 
 
 @pytest.mark.parametrize("name", TRULY_SHORT)

@@ -57,18 +57,72 @@ TEST_F(Explanation, TheShortfallIsExactlyWhatIsMissing) {
   EXPECT_EQ(ask(fits, first), REPAGE_OK);
 }
 
+TEST_F(Explanation, ASleepingPoolIsNoPartOfTheCard) {
+  start(256 * kMiB);
+  repage_pool* pool = new_pool(REPAGE_POOL_SHARED);
+  get(100 * kMiB, first, pool);
+  ok(repage_pool_sleep(allocator, pool, REPAGE_SLEEP_DISCARD));
+  get(200 * kMiB);
+  ASSERT_TRUE(advises(100 * kMiB, "Not on the card: 100.00 MiB asleep.\n"));
+  EXPECT_EQ(account().live, 200 * kMiB);
+  EXPECT_EQ(account().total, 256 * kMiB);
+}
+
+TEST_F(Explanation, AnotherAllocatorOfTheProcessIsNotOutsideRepage) {
+  for (const char* settings : {"", "vmm:off"}) {
+    sim_config card = card_of(256 * kMiB);
+    card.taken = 30 * kMiB;
+    start(card);
+    const repage_options options{sizeof options, 0, nullptr, settings};
+    repage_allocator* other = nullptr;
+    void* block = nullptr;
+    ok(repage_create(&options, &other));
+    ok(repage_allocate(other, 100 * kMiB, first, &block));
+    get(40 * kMiB);
+    ASSERT_TRUE(advises(120 * kMiB, "100.00 MiB in this process's other Repage allocators"));
+    EXPECT_EQ(account().outside, 30 * kMiB);
+    ok(repage_destroy(other));
+    ASSERT_TRUE(advises(200 * kMiB, " idle, 30.00 MiB used outside Repage"));
+  }
+}
+
+// A request from inside a release cannot wait for that release.
+TEST_F(Explanation, ASegmentOnItsWayBackIsNotOutsideRepage) {
+  start(256 * kMiB);
+  repage_fw_pool_options options{};
+  options.kind = REPAGE_POOL_PLAIN;
+  options.user = allocator;
+  options.allocate = [](void*, size_t size, repage_stream) {
+    CUdeviceptr address = 0;
+    ok(cuMemAlloc(&address, size));
+    return to_pointer(Address{address});
+  };
+  options.release = [](void* user, void* pointer, size_t) {
+    void* block = nullptr;
+    EXPECT_EQ(repage_allocate(static_cast<repage_allocator*>(user), 200 * kMiB, nullptr, &block),
+              REPAGE_OUT_OF_MEMORY);
+    ok(cuMemFree(raw(pointer)));
+  };
+  repage_pool* pool = nullptr;
+  ok(repage_fw_pool_create(allocator, &options, &pool));
+  put(get(100 * kMiB, first, pool));
+  ok(repage_pool_destroy(allocator, pool));
+  ok(repage_trim(allocator, 0));
+  EXPECT_EQ(account().pooled, 100 * kMiB);
+  EXPECT_EQ(account().outside, 0U);
+}
+
 // In each of these, following the advice works.
 TEST_F(Explanation, ATrueShortfallAdvisesSpilling) {
   start(8 * kGiB);
   get(6 * kGiB);
-  ASSERT_TRUE(advises(5 * kGiB, "Set REPAGE_CONF=spill:"));
-  const std::string advice = std::strstr(repage_last_error(), "spill:");
-  ok(repage_configure(allocator, advice.substr(0, advice.find(' ')).c_str()));
+  ASSERT_TRUE(advises(5 * kGiB, "set REPAGE_CONF=spill:auto to go on"));
+  ok(repage_configure(allocator, "spill:4GiB"));
   get(5 * kGiB);
-  // So does the next advice.
-  ASSERT_TRUE(advises(7 * kGiB, "The spill limit of"));
-  const std::string more = std::strstr(repage_last_error(), "spill:");
-  ok(repage_configure(allocator, more.substr(0, more.find('.')).c_str()));
+  ASSERT_TRUE(advises(7 * kGiB, "The spill limit of 4.00 GiB is too low"));
+  EXPECT_EQ(account().live + account().spilled, 11 * kGiB);
+  EXPECT_TRUE(contains(repage_last_error(), " GiB spilled to the host.\n"));
+  ok(repage_configure(allocator, "spill:12GiB"));
   get(7 * kGiB);
 }
 

@@ -57,7 +57,8 @@ bool Model::granted(repage_status status, const Pool& pool, size_t size, size_t 
     return true;
   }
   const repage_fw_shortage& s = *repage_fw_last_shortage();
-  check(s.live + s.pending + s.pooled + s.stranded + s.idle + s.outside + s.free == setup_.card.capacity,
+  check(s.live + s.pending + s.pooled + s.stranded + s.idle + s.other_allocators + s.outside + s.free ==
+            setup_.card.capacity,
         "the parts of an out-of-memory error add up");
   const Room left = room();
   const size_t available = left.device + (may_spill && is_paged(pool) ? left.host : 0);
