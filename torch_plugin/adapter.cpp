@@ -66,6 +66,14 @@ enum Outcome : int { kDone, kRuntimeError, kValueError, kOutOfMemoryError };
 
 thread_local std::string last_error;
 
+// For a shortage that came straight from the core, as that of a wake does.
+void finish_last_error() {
+  if (last_error != repage_last_error()) return;
+  const repage_fw_shortage shortage = *repage_fw_last_shortage();
+  if (auto* device = requests->devices.find(shortage.device))
+    last_error = finish_message(last_error, shortage, *device, requests->listeners);
+}
+
 template <typename Action>
 Outcome attempt(const Action& action) noexcept {
   try {
@@ -73,7 +81,10 @@ Outcome attempt(const Action& action) noexcept {
     return kDone;
   } catch (const c10::Error& error) {
     last_error = error.what_without_backtrace();
-    if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return kOutOfMemoryError;
+    if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) {
+      repage::adapter::or_say("describing a shortage", finish_last_error);
+      return kOutOfMemoryError;
+    }
     return dynamic_cast<const c10::ValueError*>(&error) != nullptr ? kValueError : kRuntimeError;
   } catch (const std::exception& error) {
     last_error = error.what();
@@ -96,9 +107,77 @@ REPAGE_API int repage_adapter_configure(const char* settings) {
       [&] { TORCH_CHECK_VALUE(repage_configure(nullptr, settings) == REPAGE_OK, repage_last_error()); });
 }
 
-REPAGE_API int repage_adapter_set_line_finder(repage::adapter::SourceLines::Finder finder) {
-  return attempt([&] { repage::adapter::SourceLines::set_finder(finder); });
+// ---- What holds the memory: python/repage/_torch/records.py describes these ----
+
+REPAGE_API int repage_adapter_set_reader(int reader) {
+  return attempt([&] { repage_fw_set_reader(static_cast<repage_fw_reader>(reader)); });
 }
+
+REPAGE_API int repage_adapter_find_lines(repage::adapter::SourceLines::Lookup lookup,
+                                         const char* const* plumbing, size_t count) {
+  return attempt([&] { repage::adapter::SourceLines::start(lookup, {plumbing, plumbing + count}); });
+}
+
+REPAGE_API int repage_adapter_find_failure(const char* text, const char** message, int* device, size_t* live,
+                                           size_t* spilled) {
+  return attempt([&] {
+    static thread_local repage::adapter::Failure failure;
+    failure = repage::adapter::Failure::find(text);
+    *message = failure.message.c_str();
+    *device = failure.shortage.device;
+    *live = failure.shortage.live;
+    *spilled = failure.shortage.spilled;
+  });
+}
+
+REPAGE_API int repage_adapter_awake_bytes(int device, void* const* pointers, size_t count, size_t* bytes) {
+  return attempt([&] {
+    const std::unordered_set<void*> wanted(pointers, pointers + count);
+    *bytes = 0;
+    repage::adapter::for_each_awake_block(
+        requests->devices.open(static_cast<c10::DeviceIndex>(device)).core,
+        [&](void* at, size_t size) { *bytes += wanted.contains(at) ? size : 0; });
+  });
+}
+
+REPAGE_API int repage_adapter_record_for_report() {
+  return attempt([&] { requests->listeners.record_for_report(); });
+}
+
+REPAGE_API int repage_adapter_levels(int device, const repage::adapter::Level** levels, size_t* count) {
+  return attempt([&] {
+    static thread_local std::vector<repage::adapter::Level> copy;
+    copy = requests->devices.open(static_cast<c10::DeviceIndex>(device)).watched.levels.read();
+    *levels = copy.data();
+    *count = copy.size();
+  });
+}
+
+REPAGE_API int repage_adapter_holders_at_peak(int device, const repage::adapter::Holding** holdings,
+                                              size_t* count) {
+  return attempt([&] {
+    static thread_local std::vector<repage::adapter::Holding> copy;
+    copy = requests->devices.open(static_cast<c10::DeviceIndex>(device)).watched.holders.at_peak();
+    *holdings = copy.data();
+    *count = copy.size();
+  });
+}
+
+// ---- SIGTERM: see history/termination.h ----
+
+REPAGE_API int repage_adapter_before_sigterm(void (*last_words)()) {
+  return attempt([&] { repage::adapter::Termination::set_last_words(last_words); });
+}
+
+REPAGE_API int repage_adapter_catch_sigterm() {
+  return attempt(repage::adapter::Termination::catch_if_fatal);
+}
+
+REPAGE_API int repage_adapter_await_sigterm() {
+  return attempt(repage::adapter::Termination::await_if_caught);
+}
+
+// ---- Settings, statistics and regions ----
 
 // Takes the text of a change to PyTorch's allocator settings, on a torch that has no C++ hook for that.
 REPAGE_API int repage_adapter_on_torch_settings(const char* text) {

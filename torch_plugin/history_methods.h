@@ -2,7 +2,6 @@
 #pragma once
 
 #include "history/snapshot.h"
-#include "history/source_lines.h"
 #include "requests/requests.h"
 
 namespace repage::adapter {
@@ -49,8 +48,8 @@ class HistoryMethods : public Base {
   // ---- For ForThisTorch, since the methods that call these differ between versions ----
 
   static cca::SnapshotInfo take_snapshot(MempoolId_t id, bool with_entries) {
-    auto snapshot = SourceLines::asked() ? SourceLines::question() : snapshot_of_devices(id, with_entries);
-    if (with_entries && !SourceLines::asked()) requests->listeners.complete(snapshot);
+    auto snapshot = snapshot_of_devices(id, with_entries);
+    if (with_entries) requests->listeners.complete(snapshot);
     snapshot.config_metadata = config_metadata();
     return snapshot;
   }

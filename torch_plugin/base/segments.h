@@ -42,6 +42,16 @@ void for_each_segment(repage_allocator* core, const Visit& visit) {
   if (walk.failed) throw std::bad_alloc();
 }
 
+// Calls `visit(pointer, bytes)` for each live block that is not asleep, with the core's lock held. An
+// exception from `visit` comes out as a c10::Error.
+template <typename Visit>
+void for_each_awake_block(repage_allocator* core, Visit visit) {
+  const auto step = [](void* user, void* pointer, size_t bytes) {
+    (*static_cast<Visit*>(user))(pointer, bytes);
+  };
+  check(repage_fw_visit_awake(core, step, &visit));
+}
+
 struct FoundBlock {
   repage_fw_block block;
   MempoolId_t pool;

@@ -1,24 +1,59 @@
-// Connects the core's events to those who want them: the recorded history, trace trackers and `repage
-// record`. It also keeps the out-of-memory observers.
+// Connects the core's events to those who want them: the recorded history, trace trackers, `repage
+// record` and `repage run --report`. It also keeps the out-of-memory observers.
 #pragma once
 
 #include <optional>
 
 #include "history.h"
+#include "holders.h"
+#include "levels.h"
 #include "tap.h"
+#include "termination.h"
 
 namespace repage::adapter {
+
+// What is recorded of one device.
+struct Watched {
+  Watched(repage_allocator* core, History& history) : core(core), history(history), levels(core) {}
+
+  repage_allocator* const core;
+  History& history;
+  Holders holders;
+  Levels levels;
+};
 
 // PyTorch turns history on, or attaches a tracker, for all devices at once. The adapter opens a device only
 // at its first request, so this class remembers those choices and applies them to each device as it is added.
 class Listeners {
  public:
-  void add_device(repage_allocator* core, History& history) {
+  void add_device(Watched& device) {
     const std::lock_guard lock(mutex_);
-    history.configure(options_);
-    for (const auto& tracker : trackers_) history.attach(tracker);
-    devices_.push_back({core, &history});
+    device.history.configure(options_);
+    for (const auto& tracker : trackers_) device.history.attach(tracker);
+    devices_.push_back(&device);
     connect();
+    if (reporting_) device.levels.start();
+    Termination::on_device_opened();
+  }
+
+  // Records levels and holders for the rest of the process. Call it before any device is opened.
+  void record_for_report() {
+    const std::lock_guard lock(mutex_);
+    reporting_ = true;
+    connect();
+  }
+
+  // Call it after each allocation of the slow path, with no lock held: it may take the GIL.
+  void on_allocated(Watched& device, void* pointer, size_t size) const {
+    if (!finds_holders()) return;
+    const bool history_takes_the_gil = when_.load() != trace::RecordContext::NEVER;
+    or_say("recording who holds a block",
+           [&] { device.holders.add(pointer, size, SourceLines::here(history_takes_the_gil)); });
+    if (reporting_) device.levels.sample(size);
+  }
+
+  bool finds_holders() const {
+    return SourceLines::available() && (reporting_ || when_.load() != trace::RecordContext::NEVER);
   }
 
   void record_history(const HistoryOptions& options) {
@@ -31,14 +66,14 @@ class Listeners {
     recording_ = options_.enabled;
     if (!options.enabled || options.clear) annotations_.clear();
     if (options.enabled && !clock_) clock_.emplace();
-    for (const Source& device : devices_) device.history->configure(options_);
+    for (Watched* device : devices_) device->history.configure(options_);
     connect();
   }
 
   void attach_tracker(const trace::AllocatorTraceTracker& tracker) {
     const std::lock_guard lock(mutex_);
     trackers_.push_back(tracker);
-    for (const Source& device : devices_) device.history->attach(tracker);
+    for (Watched* device : devices_) device->history.attach(tracker);
     connect();
   }
 
@@ -83,31 +118,29 @@ class Listeners {
   }
 
  private:
-  // A device whose events can be listened to.
-  struct Source {
-    repage_allocator* core;
-    History* history;
-  };
-
   static void on_event(void* user, const repage_fw_event* event) {
-    auto& history = *static_cast<History*>(user);
-    Tap::on_event(history.device(), *event);
-    or_say("recording an allocator event", [&] { history.on_event(*event); });
+    auto& device = *static_cast<Watched*>(user);
+    Tap::on_event(device.history.device(), *event);
+    if (event->action == REPAGE_FW_FREE_REQUESTED) device.holders.remove(event->pointer);
+    or_say("recording an allocator event", [&] { device.history.on_event(*event); });
   }
 
   // Reporting events slows the core down, so its hook is set only while something listens.
   void connect() {
-    if (options_.enabled && !stacks_wanted_) stacks_wanted_.emplace();
-    if (!options_.enabled) stacks_wanted_.reset();
-    const bool wanted = options_.enabled || !trackers_.empty() || Tap::loaded();
-    for (const Source& device : devices_) {
-      check(repage_fw_set_event_hook(device.core, wanted ? &on_event : nullptr, device.history));
+    const bool stacks = options_.enabled || reporting_;
+    if (stacks && !stacks_wanted_) stacks_wanted_.emplace();
+    if (!stacks) stacks_wanted_.reset();
+    const bool wanted = stacks || !trackers_.empty() || Tap::loaded();
+    for (Watched* device : devices_) {
+      check(repage_fw_set_event_hook(device->core, wanted ? &on_event : nullptr, device));
+      if (!finds_holders()) device->holders.clear();  // frees may go unseen from now on
     }
   }
 
   std::mutex mutex_;
-  std::vector<Source> devices_;
+  std::vector<Watched*> devices_;
   HistoryOptions options_;
+  std::atomic<bool> reporting_{false};
   std::atomic<bool> recording_{false};
   std::atomic<trace::CreateContextFn> recorder_{nullptr};
   std::atomic<trace::RecordContext> when_{trace::RecordContext::NEVER};

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../base/streams.h"
-#include "../history/history.h"
+#include "../history/listeners.h"
 #include "../history/statistics.h"
 #include "../pools/private_pools.h"
 
@@ -11,7 +11,12 @@ namespace repage::adapter {
 
 struct Device {
   Device(DeviceIndex index, repage_allocator* core)
-      : index(index), core(core), pools(core, index), history(index), statistics(core) {}
+      : index(index),
+        core(core),
+        pools(core, index),
+        history(index),
+        watched{core, history},
+        statistics(core) {}
 
   const DeviceIndex index;
   repage_allocator* const core;
@@ -20,6 +25,7 @@ struct Device {
   Streams streams;
   PrivatePools pools;
   History history;
+  Watched watched;
   Statistics statistics;
 };
 

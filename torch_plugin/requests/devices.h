@@ -119,7 +119,7 @@ class Devices {
     auto made = std::make_unique<Device>(index, core);
     if (fractions_[index]) apply_memory_fraction(*made, *fractions_[index]);
     Device* device = made.release();  // tensors are freed until the process ends
-    listeners_.add_device(core, device->history);
+    listeners_.add_device(device->watched);
     *std::exchange(end_, &device->next) = device;
     by_index_[index] = device;
     return *device;

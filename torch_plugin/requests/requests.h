@@ -103,7 +103,9 @@ class Requests {
     const repage_status status = address != nullptr ? repage_fw_allocate_at(device.core, &request, address)
                                                     : repage_allocate_with(device.core, &request, &address);
     if (status != REPAGE_OK) throw_failure(status, device, request, listeners);
-    tell_profiler(device, address, static_cast<int64_t>((size + kRounding - 1) / kRounding * kRounding));
+    const size_t rounded = (size + kRounding - 1) / kRounding * kRounding;
+    listeners.on_allocated(device.watched, address, rounded);
+    tell_profiler(device, address, static_cast<int64_t>(rounded));
     return address;
   }
 

@@ -4,23 +4,23 @@ import ctypes
 import functools
 import multiprocessing
 import os
-import sysconfig
 from collections.abc import Callable
-from typing import Any
 
 from repage import _build, _stats
+from repage._torch import error_note, records
 
 _installed = False
 _configured: list[str] = []  # what configure() was given, oldest first
 
 
-def install() -> None:
+def install(by_command: bool = False) -> None:
     import torch  # noqa: F401 (first: under `repage run`, importing torch calls this function)
 
     global _installed
     _call("install")
-    _call("set_line_finder", _find_source_line)
     if not _installed:
+        records.start(_call, by_command)
+        error_note.install()
         _pass_on_torch_settings()
     # A spawned child gets a copy of this, and unpickles it before its target's arguments. Those may hold CUDA
     # tensors, which only Repage can open.
@@ -30,6 +30,7 @@ def install() -> None:
 
 def configure(settings: str) -> None:
     _call("configure", settings.encode(errors="backslashreplace"))
+    records.advise_configure(_call)
     _configured[:] = [*(earlier for earlier in _configured if earlier != settings), settings]
 
 
@@ -105,28 +106,3 @@ def _install_in_child(configured: list[str]) -> _InstallWhenUnpickled:
         configure(settings)
     install()
     return _InstallWhenUnpickled()
-
-
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
-def _find_source_line(line: int, capacity: int) -> None:
-    """The adapter calls this for an out-of-memory error, and makes the snapshot hold one stack."""
-    import torch
-
-    frame = _telling_frame(torch.cuda.memory_snapshot()[0]["frames"], os.path.dirname(torch.__file__))
-    if frame:
-        text = f"{frame['filename']}:{frame['line']} ({frame['name']})".encode(errors="replace")[-capacity:]
-        ctypes.memmove(line, text, len(text))
-
-
-def _telling_frame(frames: list[dict[str, Any]], torch_folder: str) -> dict[str, Any] | None:
-    """The innermost Python frame, preferring one outside torch and the standard library."""
-    python = [it for it in frames if it["filename"].endswith((".py", ".ipynb", ">")) and it["line"]]
-    standard = sysconfig.get_path("stdlib")
-
-    def is_plumbing(frame: dict[str, Any]) -> bool:
-        path = frame["filename"]
-        return path.startswith(torch_folder + os.sep) or (
-            path.startswith(standard) and "-packages" not in path
-        )
-
-    return min(python, key=is_plumbing, default=None)

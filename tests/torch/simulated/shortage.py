@@ -1,8 +1,6 @@
 """Out of memory, spill, and streams that are still busy."""
 
 import ctypes
-import inspect
-import re
 
 import torch
 from common import MIB, block, holds, limit_memory, pattern, probe
@@ -16,28 +14,6 @@ def _message(size):
     with raises(torch.OutOfMemoryError) as caught:
         block(size)
     return str(caught.value)
-
-
-def _three_blocks():
-    line = inspect.currentframe().f_lineno
-    largest = torch.empty(30 * MIB, dtype=torch.uint8, device="cuda")
-    layer = torch.nn.Embedding(5 * MIB, 1, device="cuda")  # allocated deep inside torch
-    return line, [largest, layer, block(10 * MIB), block(512)]
-
-
-def the_error_gives_source_lines_only_with_history():
-    repage.install()
-    limit_memory(100 * MIB)
-    torch.cuda.memory._record_memory_history(stacks="python")
-    line, kept = _three_blocks()
-    places = re.findall(r"(0x[0-9a-f]+) from \S*/(\w+\.py):(\d+) \((\w+)\)", _message(60 * MIB))
-    assert places[0] == (hex(kept[0].data_ptr()), "shortage.py", str(line + 1), "_three_blocks")
-    assert places[1][1:] == ("shortage.py", str(line + 2), "_three_blocks")
-    assert [place[3] for place in places[2:]] == ["block"]
-    actions = [entry["action"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]]
-    assert actions[-1] == "oom"
-    torch.cuda.memory._record_memory_history(None)
-    assert ".py" not in _message(60 * MIB)
 
 
 def cudnns_workspace_limit_never_spills():

@@ -1,0 +1,54 @@
+"""What a report says of one process."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+
+class Level(NamedTuple):
+    """An interval, as in torch_plugin/history/levels.h. Bytes are the most in it; counts are totals."""
+
+    end_nanoseconds: int
+    least_live: int
+    live: int
+    held: int
+    spilled: int
+    asleep: int
+    driver_nanoseconds: int
+    failures: int
+
+
+class Line(NamedTuple):
+    """A line of Python. Without a file, `function` is a description, or empty."""
+
+    file: str
+    number: int
+    function: str
+
+
+class Holding(NamedTuple):
+    """Live blocks from a line of the user's code, and from the innermost line of a library that it called."""
+
+    line: Line
+    through: Line
+    bytes: int
+    blocks: int
+
+
+class Device(NamedTuple):
+    ordinal: int
+    name: str
+    capacity: int
+    stats: Mapping[str, int]
+    levels: Sequence[Level]
+    at_peak: Sequence[Holding]
+
+
+class Run(NamedTuple):
+    program: str
+    rank: int | None
+    written: datetime.datetime
+    terminated: bool
+    error: str  # the latest out-of-memory error, if any
+    error_was_shown: bool  # rather than caught
+    devices: Sequence[Device]
