@@ -15,15 +15,18 @@ SUMMARY = re.compile(
 )
 
 
-def test_two_torchrun_ranks(run_repage):
+def test_two_torchrun_ranks(run_repage, tmp_path):
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     launcher = ["torchrun", "--nproc-per-node=2", *rendezvous]
+    options = ["--summary", "--report", tmp_path / "run.html"]
     done = run_repage(
-        "run", "--summary", *launcher, JOBS / "ranks.py", devices=2, env={"GLOO_SOCKET_IFNAME": "lo"}
+        "run", *options, *launcher, JOBS / "ranks.py", devices=2, env={"GLOO_SOCKET_IFNAME": "lo"}
     )
     assert sorted(done.stdout.splitlines()) == [f"rank {rank}: the ranks hold 48 MiB" for rank in (0, 1)]
     peaks = {summary["who"]: summary["live"] for summary in SUMMARY.finditer(done.stderr)}
     assert peaks == {"rank 0, GPU 0": "16.00 MiB", "rank 1, GPU 1": "32.00 MiB"}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run.rank0.html", "run.rank1.html"]
+    assert "<dd>32.00 MiB</dd>" in (tmp_path / "run.rank1.html").read_text()
 
 
 @pytest.fixture(scope="module")

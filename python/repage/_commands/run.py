@@ -7,12 +7,16 @@ import sys
 
 from repage import _build, _launch, _settings
 from repage._faults import Fault
+from repage._report import files
 from repage._torch.job import start_with_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--spill", metavar="SIZE", help="let up to SIZE, such as 16GiB, spill to host memory")
     parser.add_argument("--summary", action="store_true", help="print each device's figures at the end")
+    parser.add_argument(
+        "--report", metavar="FILE", help="write a page, such as run.html, on the job's memory"
+    )
     _launch.add_arguments(parser)
 
 
@@ -20,6 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     job = _launch.command(arguments)
     environment = _launch.environment(start_with_summary if arguments.summary else None)
     _settings.check()
+    if arguments.report is not None:
+        environment |= files.request(arguments.report)
     if arguments.spill is not None:
         settings = [os.environ.get("REPAGE_CONF", "").strip(", "), _spill_setting(arguments.spill)]
         environment["REPAGE_CONF"] = ",".join(filter(None, settings))

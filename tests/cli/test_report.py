@@ -1,0 +1,167 @@
+"""`repage run --report`, and what a job that ends badly still says."""
+
+import datetime
+import json
+import re
+import signal
+from collections import defaultdict
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from repage._report import files, page
+from repage._report.run import Device, Holding, Level, Line, Run
+
+JOBS = Path(__file__).parent / "jobs"
+KILLED = -signal.SIGTERM
+EXIT_CODES = {
+    "default": KILLED,
+    "stuck_outside_python": KILLED,
+    "about_to_exit": KILLED,
+    "restored_default": KILLED,
+    "chained_by_a_native_handler": KILLED,
+    "set_before_torch": 6,
+    "exits": 7,
+    "sends_it_again": KILLED,
+    "goes_on_under_asyncio": 0,
+    "ignores": 0,
+    "stops_its_own_child": signal.SIGTERM,
+    "runs_out_of_memory": 1,
+}
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.attributes, self.words = set(), defaultdict(list), []
+        self.feed(source)
+        self.text = "|".join(self.words)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        for name, value in attributes:
+            self.attributes[name].append(value)
+
+    def handle_data(self, data):
+        self.words.append(data)
+
+
+@pytest.fixture(scope="module")
+def job(run_repage, tmp_path_factory):
+    """Its standard error, and for each ending the exit code and the page."""
+    folder = tmp_path_factory.mktemp("endings")
+    (folder / "run.html").write_text("<!-- repage run 0123456789abcdef, process 1 -->\nof an earlier job")
+    options = ["--summary", "--report", "run.html"]
+    done = run_repage("run", *options, JOBS / "endings.py", *EXIT_CODES, "holds_the_gil", cwd=folder)
+    texts = [path.read_text() for path in folder.iterdir()]
+    pages = {int(re.search(r"process (\d+)", text)[1]): Page(text) for text in texts}
+    assert 1 not in pages
+    return done.stderr, {
+        name: (code, pages.get(pid)) for name, (pid, code) in json.loads(done.stdout).items()
+    }
+
+
+@pytest.mark.parametrize("ending", EXIT_CODES)
+def test_each_ending_keeps_its_exit_code_and_leaves_a_page(ending, job):
+    code, written = job[1][ending]
+    assert code == EXIT_CODES[ending]
+    assert re.search(r"endings\.py:\d+\| \|in take\|", written.text)
+    assert ("Got SIGTERM" in written.text) == (
+        ending not in ("ignores", "stops_its_own_child", "runs_out_of_memory")
+    )
+
+
+def test_each_ending_prints_one_summary(job):
+    assert len(re.findall("^repage: GPU 0: peak live", job[0], re.MULTILINE)) == len(EXIT_CODES)
+
+
+def test_sigterm_ends_a_process_that_cannot_write(job):
+    assert job[1]["holds_the_gil"][0] == KILLED
+
+
+def test_a_workers_error_has_the_breakdown_and_the_commands_advice(job):
+    for text in (job[0], job[1]["runs_out_of_memory"][1].text):
+        assert re.search(r"(?s)`repage run --spill auto`.*32\.00 MiB +91%  parameters", text)
+
+
+def test_the_page_shows_a_brief_peak_and_its_holders(job):
+    written = job[1]["runs_out_of_memory"][1]
+    assert "Peak live|1.17 GiB" in written.text
+    assert re.search(r"At [^|]*: 1\.17 GiB live, [^|]* held, 64\.00 MiB asleep", written.text)
+    rows = re.findall(r"\|in (\w+)\|[^|]*\|([^|]*)\|(\d+)\|", written.text)
+    assert rows == [("runs_out_of_memory", "1000.00 MiB", "1"), ("take", "199.00 MiB", "4")]
+    assert "# </code><script>" in written.text and "script" not in written.tags
+
+
+def test_a_prompt_gets_advice_that_it_can_run(run_python):
+    session = """import torch
+def step(): kept = torch.empty(6 << 28, device="cuda"); torch.empty(6 << 28, device="cuda")
+
+step()
+print(torch.cuda.memory_allocated() >> 30)
+import sys, traceback; traceback.clear_frames(sys.last_traceback)
+print(torch.cuda.memory_allocated() >> 30)
+"""
+    done = run_python(["-i"], input=session, repage=True)
+    assert done.stdout.split() == ["6", "0"]
+    advice = re.findall("`(.*)`", done.stderr)
+    assert advice == ['import repage; repage.configure("spill:auto")', session.splitlines()[5]]
+    assert "6.00 GiB 100%  the rest" in done.stderr
+
+
+def _run(name, levels):
+    stats = defaultdict(int, failed_requests=1)
+    holding = Holding(Line(f"a{name}", 1, name), Line(f"b{name}", 2, name), 512, 1)
+    device = Device(0, name, 1 << 30, stats, levels, [holding, holding._replace(line=Line("", 0, name))])
+    return Run(name, None, datetime.datetime.now(), True, name, True, [device])
+
+
+def test_names_stay_text_and_the_page_loads_nothing():
+    levels = [Level(1000, 0, 512, 1024, 0, 0, 10, 1)]
+    name = "\"'></title></pre><script src=//x>&amp;<!--"
+    plain, hostile = (Page(page.render(_run(it, levels))) for it in ("name", name))
+    assert hostile.tags == plain.tags and hostile.attributes.keys() == plain.attributes.keys()
+    assert hostile.text.count(name) >= 8
+    assert not {"src", "href"} & hostile.attributes.keys() and not re.search(r"url\(|@import", plain.text)
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 10**14), st.lists(st.integers(0, 1 << 40), min_size=1, max_size=300))
+def test_any_run_is_drawn_within_the_chart(interval, sizes):
+    levels = [
+        Level(interval * (n + 1), 0, size, size, size // 2, 0, n, n // 9) for n, size in enumerate(sizes)
+    ]
+    drawn = Page(page.render(_run("job", levels)))
+    numbers = [float(it) for name in ("x", "y", "cx", "cy", "width") for it in drawn.attributes[name]]
+    numbers += [float(it) for path in drawn.attributes["d"] for it in re.findall(r"[MHV](-?[\d.]+)", path)]
+    assert all(0 <= number <= 1000 for number in numbers)
+    assert "e+" not in drawn.text and len(drawn.attributes["text-anchor"]) < 40
+
+
+@pytest.mark.parametrize(
+    ("environment", "rank"),
+    [
+        ({}, None),
+        ({"RANK": "0", "WORLD_SIZE": "1"}, None),
+        ({"RANK": "9", "LOCAL_RANK": "1", "WORLD_SIZE": "16"}, 9),
+        ({"SLURM_PROCID": "0"}, None),
+        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4"}, 3),
+        ({"RANK": "../x", "WORLD_SIZE": "2"}, None),
+    ],
+)
+def test_which_rank_a_process_is(environment, rank):
+    assert files.rank(environment) == rank
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("train.py", "such as run.html"), ("absent/run.html", "no folder"), ("folder.html", "is a folder")],
+)
+def test_a_bad_name_is_refused_before_the_job_starts(name, words, run_repage, tmp_path):
+    (tmp_path / "folder.html").mkdir()
+    done = run_repage("run", "--report", name, "echo", "started", cwd=tmp_path, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert words in done.stderr
