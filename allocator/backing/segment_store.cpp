@@ -6,11 +6,15 @@
 
 namespace repage {
 
-void DeferredRelease::run() const noexcept {
-  attempt([this] {
-    if (range.size) return source.release(source.user, to_pointer(range.begin), range.size);
-    source.finish(source.user);
+bool DeferredRelease::run(Gpu& gpu) const noexcept {
+  bool released = !range.size || source.allocate;
+  attempt([&] {
+    if (!range.size) return source.finish(source.user);
+    if (source.allocate) return source.release(source.user, to_pointer(range.begin), range.size);
+    const DriverScope scope(gpu.context());
+    released = gpu.free_segment(range.begin);
   });
+  return released;
 }
 
 std::optional<Address> SegmentStore::allocate(size_t size) {
@@ -20,13 +24,6 @@ std::optional<Address> SegmentStore::allocate(size_t size) {
   add(std::move(receipt), {*address, size});
   tally_.add(size);
   return address;
-}
-
-bool SegmentStore::free(Range segment) noexcept {
-  if (!gpu_.free_segment(segment.begin)) return false;
-  forget(segment);
-  tally_.remove(segment.size);
-  return true;
 }
 
 void SegmentStore::add(Receipt receipt, Range segment) noexcept {
@@ -41,6 +38,7 @@ void SegmentStore::reject(Receipt receipt, const SegmentSource& source, Range se
 
 void SegmentStore::defer_release(const SegmentSource& source, Range segment) {
   defer({source, segment});
+  if (!source.allocate) tally_.remove(segment.size);
   forget(segment);
 }
 
@@ -48,9 +46,19 @@ void SegmentStore::defer_finish(const SegmentSource& source) {
   if (source.finish) defer({source, {}});
 }
 
+void SegmentStore::pop_deferred(bool released) noexcept {
+  released ? deferred_.pop_front() : refused_.splice(refused_.end(), deferred_, deferred_.begin());
+}
+
 size_t SegmentStore::deferred_bytes() const {
   size_t bytes = 0;
   for (const DeferredRelease& release : deferred_) bytes += release.range.size;
+  return bytes;
+}
+
+size_t SegmentStore::refused_bytes() const {
+  size_t bytes = 0;
+  for (const DeferredRelease& release : refused_) bytes += release.range.size;
   return bytes;
 }
 

@@ -15,13 +15,15 @@ namespace repage {
 // only while the allocator's lock is not held.
 using SegmentSource = repage_fw_pool_options;
 
-// A free that must go to a pool's custom allocator once the lock is released. An empty range means that the
-// pool is gone, and that its allocator will hear no more.
+// A free that must wait until the lock is released. It goes to the pool's custom allocator, if there is one,
+// and otherwise to cuMemFree, which waits for the device. An empty range means that the pool is gone, and
+// that its allocator will hear no more.
 struct DeferredRelease {
   SegmentSource source;
   Range range;
 
-  void run() const noexcept;
+  // Returns false if the driver would not take the segment.
+  bool run(Gpu& gpu) const noexcept;
 };
 
 // Plain segments: ordinary allocations, from cuMemAlloc or a custom allocator, which cannot be remapped and
@@ -40,12 +42,11 @@ class SegmentStore {
     std::pmr::list<DeferredRelease> release_;
   };
 
-  SegmentStore(Gpu& gpu, std::pmr::memory_resource* memory) : gpu_(gpu), deferred_(memory), spare_(memory) {}
+  SegmentStore(Gpu& gpu, std::pmr::memory_resource* memory)
+      : gpu_(gpu), deferred_(memory), spare_(memory), refused_(memory) {}
 
   // From cuMemAlloc. Empty if the card is full.
   std::optional<Address> allocate(size_t size);
-  // Waits for the device, as cuMemFree does. Returns whether the driver took the segment.
-  bool free(Range segment) noexcept;
 
   // The caller gets a receipt, calls the custom allocator, and then either adds or rejects what that gave.
   Receipt new_receipt() const { return Receipt(deferred_.get_allocator().resource()); }
@@ -59,12 +60,16 @@ class SegmentStore {
   bool has_deferred() const { return !deferred_.empty(); }
   // The oldest, which stays listed until it has run.
   DeferredRelease next_deferred() const { return deferred_.front(); }
-  void pop_deferred() noexcept { deferred_.pop_front(); }
+  void pop_deferred(bool released) noexcept;
+  // Segments that the driver would not take stay listed, until they are deferred again.
+  void retry_refused() noexcept { deferred_.splice(deferred_.end(), refused_); }
+  const std::pmr::list<DeferredRelease>& refused() const { return refused_; }
+  size_t refused_bytes() const;
 
   size_t held() const { return held_; }
   // The part of held() that came from cuMemAlloc.
   size_t from_driver() const { return tally_.own(); }
-  // No longer in held(), and not yet back with their custom allocators.
+  // No longer in held(), and not yet back with the driver or their custom allocators.
   size_t deferred_bytes() const;
 
  private:
@@ -74,6 +79,7 @@ class SegmentStore {
   Gpu& gpu_;
   std::pmr::list<DeferredRelease> deferred_;
   std::pmr::list<DeferredRelease> spare_;
+  std::pmr::list<DeferredRelease> refused_;
   size_t held_ = 0;
   Tally tally_{gpu_.ordinal()};
 };

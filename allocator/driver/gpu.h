@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <span>
 
@@ -61,8 +62,9 @@ class Gpu {
   std::optional<Probe> host_pages_;
   size_t page_size_ = 2 * kMiB;
   size_t capacity_ = 0;
-  uint64_t calls_ = 0;
-  uint64_t nanoseconds_ = 0;
+  // Segments are freed without the allocator's lock.
+  std::atomic<uint64_t> calls_{0};
+  std::atomic<uint64_t> nanoseconds_{0};
 };
 
 }  // namespace repage

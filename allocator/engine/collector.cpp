@@ -49,25 +49,20 @@ void Collector::sweep(const Timeline* caller) {
   idle_.find_donors();
 }
 
-void Collector::wait_for_stream(Timeline& timeline, const Timeline* caller) {
-  streams_.wait(timeline);
-  streams_.poll_all();
-  use_progress(caller);
+Collector::Waiting Collector::prepare(const WaitOrder& order) {
+  if (order.stream) return {order, 0, streams_.prepare_wait(*order.stream)};
+  if (order.set_aside) idle_.set_aside(order.set_aside, streams_.add_keeper(), order.purpose);
+  return {order, pools_.destructions(), streams_.prepare_device_wait(room_.on_device() > 0, order.purpose)};
 }
 
-void Collector::wait_for_device(const Timeline* caller, WaitFor purpose) {
-  streams_.wait_for_device(room_.on_device() > 0, purpose);
-  retired_.note_device_wait();
-  pools_.drain_destroyed();
-  use_progress(caller);
-  pools_.undrain_plain();
-}
-
-void Collector::wait_for_device_in_capture() {
-  streams_.wait_for_device(room_.on_device() > 0, WaitFor::kFreedBeforeCapture);
-  pools_.drain_destroyed();
-  pools_.undrain_plain();
-  finish_deferred_frees();
+void Collector::after(const Waiting& waiting, Timeline* caller) {
+  if (!waiting.order.stream) retired_.note_device_wait();
+  // A capture may have begun during the wait.
+  const bool capturing = waiting.order.purpose == WaitFor::kFreedBeforeCapture || capture_under_way(caller);
+  if (waiting.order.stream && !capturing) streams_.poll_all();
+  pools_.drain_destroyed(waiting.destructions);
+  capturing ? finish_deferred_frees() : use_progress(caller);
+  if (!waiting.order.stream) pools_.undrain_plain();
 }
 
 void Collector::finish_deferred_frees() {

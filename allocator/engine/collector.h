@@ -5,6 +5,14 @@
 
 namespace repage {
 
+// A wait that DeviceAllocator is to make without its lock. Before one for the device, ask capture_under_way()
+// with no caller.
+struct WaitOrder {
+  Timeline* stream = nullptr;  // null: the whole device
+  WaitFor purpose = WaitFor::kFreedMemory;
+  size_t set_aside = 0;  // idle bytes to keep from other threads' cache hits meanwhile
+};
+
 // Acts on what the streams have finished: pending blocks become free, retired ranges are unmapped, and pools
 // and streams that are gone are forgotten, so that a long run's records stay flat.
 //
@@ -41,11 +49,16 @@ class Collector {
   // The part that forgets destroyed pools, spare buffers without pages, and streams that are gone.
   void sweep(const Timeline* caller);
 
-  // These wait, and then act on what has finished. Before the second, ask capture_under_way() with no caller.
-  void wait_for_stream(Timeline& timeline, const Timeline* caller);
-  void wait_for_device(const Timeline* caller, WaitFor purpose = WaitFor::kFreedMemory);
-  // Unmaps nothing, but lets idle pages move.
-  void wait_for_device_in_capture();
+  // A wait under way. See Wait for the three steps.
+  struct Waiting {
+    WaitOrder order;
+    uint64_t destructions;
+    Wait wait;
+  };
+  Waiting prepare(const WaitOrder& order);
+  // Acts on a wait that has succeeded, and that the tracker has finished. In a capture it unmaps nothing, but
+  // lets idle pages move.
+  void after(const Waiting& waiting, Timeline* caller);
 
   // PoolSet::orphaned_bytes(), as of the last sweep.
   size_t orphaned_bytes() const { return orphaned_bytes_; }

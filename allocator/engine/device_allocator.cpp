@@ -22,7 +22,7 @@ DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& 
       remapper_(pools_, pages_, streams_, retired_, idle_, room_, policy_, gpu_.page_size(), &memory_),
       reclaimer_(gpu_, segments_, streams_, pools_, retired_, idle_, collector_, remapper_, room_, policy_,
                  usage_, &memory_),
-      residency_(pools_, pages_, streams_, retired_, idle_, collector_, reclaimer_, room_, &memory_),
+      residency_(pools_, pages_, streams_, retired_, idle_, reclaimer_, room_, &memory_),
       imports_(gpu_, pages_, &memory_),
       exports_(
           gpu_, pages_,
@@ -89,13 +89,14 @@ void DeviceAllocator::shut_down() {
   }
   const DriverScope scope(gpu_.context());
   collector_.refuse_in_capture(nullptr, "destroying an allocator");
-  streams_.wait_for_device(room_.on_device() > 0, WaitFor::kAllMemory);
+  wait({.purpose = WaitFor::kAllMemory});
   size_t owed = 0;
   for (const Pool& pool : pools_) {
-    for (const Heap& heap : pool.heaps()) owed += pool.has_custom_allocator() ? heap.regions().size() : 0;
+    for (const Heap& heap : pool.heaps()) owed += pool.paged() ? 0 : heap.regions().size();
     owed += pool.source().finish ? 1 : 0;
   }
   segments_.prepare_to_defer(owed);
+  segments_.retry_refused();
 
   Settings unchecked = policy_.settings();
   unchecked.validate = false;  // the blocks are about to lose their memory
@@ -106,15 +107,37 @@ void DeviceAllocator::shut_down() {
   for (const Pool& pool : pools_) {
     for (const Heap& heap : pool.heaps()) {
       for (const Block* region : heap.regions()) {
-        if (pool.has_custom_allocator()) {
+        if (!pool.paged()) {
           segments_.defer_release(pool.source(), region->range());
-        } else if (!(pool.paged() ? pages_.unreserve(region->range()) : segments_.free(region->range()))) {
+        } else if (!pages_.unreserve(region->range())) {
           directory().remove(region->range());  // it leaks
         }
       }
     }
     segments_.defer_finish(pool.source());
   }
+}
+
+// Runs inside a DriverScope. Returns whether other threads asked for memory or freed some meanwhile.
+bool DeviceAllocator::wait(const WaitOrder& order, Timeline* caller) {
+  const auto activity = [this]() REPAGE_REQUIRES(mutex_) {
+    return usage_.now().blocks.removed() + usage_.now().misses + streams_.device_waits();
+  };
+  Collector::Waiting waiting = collector_.prepare(order);
+  const uint64_t before = activity();
+  std::exception_ptr failure;
+  if (caller) caller->retain();
+  try {
+    const Unlocked unlocked(mutex_);
+    waiting.wait.run();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (caller) caller->release();
+  streams_.finish(waiting.wait);
+  if (failure) std::rethrow_exception(failure);
+  collector_.after(waiting, caller);
+  return activity() != before || streams_.has_device_waits_under_way();
 }
 
 void DeviceAllocator::apply(const Settings& settings) {
@@ -144,11 +167,12 @@ bool DeviceAllocator::run_deferred_releases() noexcept {
   releasing_ = std::this_thread::get_id();
   while (segments_.has_deferred()) {
     const DeferredRelease release = segments_.next_deferred();
+    bool released = false;
     {
       const Unlocked unlocked(mutex_);
-      release.run();
+      released = release.run(gpu_);
     }
-    segments_.pop_deferred();
+    segments_.pop_deferred(released);
   }
   releasing_ = std::thread::id{};
   releasing_.notify_all();

@@ -22,9 +22,9 @@ struct Request {
 
 // One device's allocator: the parts, the one lock that guards them, and the program's hooks.
 //
-// Invariant: only this class locks, or calls the program's code. A callback runs with the lock released, and
-// since anything may have changed meanwhile, the request then starts over. Any thread may call any public
-// member. They throw Error, or Shortage when the device is full.
+// Invariant: only this class locks, or calls the program's code. Callbacks and waits run with the lock
+// released, and since anything may have changed meanwhile, the request then starts over. Any thread may call
+// any public member. They throw Error, or Shortage when the device is full.
 class DeviceAllocator {
  public:
   DeviceAllocator(int device, CUcontext context, const Settings& settings, const Tuning& tuning);
@@ -52,8 +52,6 @@ class DeviceAllocator {
   repage_pool* create_pool(const repage_fw_pool_options& options, std::string_view name, size_t budget);
   void destroy_pool(repage_pool* handle);
   void set_pool_flag(repage_pool* handle, repage_fw_pool_flag flag, bool on);
-  void sleep(repage_pool* handle, bool keep_contents);
-  void wake(repage_pool* handle);
   void prewarm(repage_pool* handle, size_t bytes);
   void restore(const Request& request, Range region, bool small, std::span<const Range> backed);
   void trim(size_t keep);
@@ -65,6 +63,11 @@ class DeviceAllocator {
   // Gives up the pages past `size`.
   void shrink_buffer(Buffer& buffer, size_t size, void* stream);
   void destroy_buffer(Buffer& buffer, void* stream);
+
+  // ---- Sleep (sleep.cpp) ----
+
+  void sleep(repage_pool* handle, bool keep_contents);
+  void wake(repage_pool* handle);
 
   // ---- Other processes and devices (sharing.cpp) ----
 
@@ -123,6 +126,20 @@ class DeviceAllocator {
     DeviceAllocator& allocator_;
   };
 
+  // The sleeps and wakes that have let go of the lock.
+  struct Transits {
+    std::atomic<unsigned> begun{0};
+    std::atomic<unsigned> ended{0};
+  };
+  class Transit;
+
+  // What one request has tried in vain, so that it cannot go on for ever.
+  struct Pleas {
+    int empty_claims = 0;  // the eviction callback said that it had freed something, and no live byte went
+    int transits = 0;
+    bool refused_segments = false;
+  };
+
   // What serve() is to find: a block, what a buffer lacks of `size` bytes, or memory for no stream in
   // particular.
   struct Order {
@@ -151,6 +168,7 @@ class DeviceAllocator {
   Miss miss_for(const Order& order) REPAGE_REQUIRES(mutex_);
   void get_within_budget(const Order& order, int& empty_claims) REPAGE_REQUIRES(mutex_);
   bool ask_to_evict(Pool* over_budget, size_t shortfall, int& empty_claims) REPAGE_REQUIRES(mutex_);
+  bool may_have_freed_more(size_t size, Pleas& pleas) REPAGE_REQUIRES(mutex_);
   size_t shortfall_of(size_t size) REPAGE_REQUIRES(mutex_);
   bool ask_for_segment(const Miss& miss, size_t size) REPAGE_REQUIRES(mutex_);
   void publish(Block* taken, size_t requested, uint64_t tag) noexcept REPAGE_REQUIRES(mutex_);
@@ -161,6 +179,13 @@ class DeviceAllocator {
   void shrink(Buffer& buffer, size_t size, void* stream) REPAGE_REQUIRES(mutex_);
   HandleBatch exported_handles(const Token& token, size_t& offset);
 
+  bool await_transit() noexcept REPAGE_REQUIRES(mutex_);
+  Pool& pool_at_rest(repage_pool* handle) REPAGE_REQUIRES(mutex_);
+  void restore_contents(Pool& pool) REPAGE_REQUIRES(mutex_);
+  void wait_for_copies() REPAGE_REQUIRES(mutex_);
+  void abandon(Pool& pool) REPAGE_REQUIRES(mutex_);
+
+  bool wait(const WaitOrder& order, Timeline* caller = nullptr) REPAGE_REQUIRES(mutex_);
   void apply(const Settings& settings) REPAGE_REQUIRES(mutex_);
   View view() const REPAGE_REQUIRES(mutex_);
   void poll_pending() noexcept REPAGE_REQUIRES(mutex_);
@@ -194,6 +219,7 @@ class DeviceAllocator {
   bool serves_torch_ REPAGE_GUARDED_BY(mutex_) = false;
   bool spill_announced_ REPAGE_GUARDED_BY(mutex_) = false;
   std::atomic<bool> handles_suffice_{false};
+  Transits transits_;
   std::atomic<std::thread::id> releasing_{};  // the thread that is running deferred releases, if any
 
   Exports exports_ REPAGE_GUARDED_BY(mutex_);  // last, since its thread uses the rest

@@ -79,6 +79,34 @@ void IdleMemory::join_unused_blocks(Timeline& timeline) {
   });
 }
 
+void IdleMemory::set_aside(size_t bytes, Timeline& keeper, WaitFor purpose) {
+  std::pmr::vector<Block*> blocks(memory_);
+  pools_.for_each_heap([&](const Pool& pool, const Heap& heap) {
+    if (!pool.paged() || !pool.gives_memory_away() || heap.role() > Heap::Role::kLarge) return;
+    for (const Cache& cache : heap.caches()) {
+      if (cache.tier() != Tier::kDevice) continue;
+      const Epoch covered = StreamTracker::last_epoch_covered(cache.timeline(), purpose);
+      cache.for_each(page_size_, [&](Block* block) {
+        if (block->epoch() <= covered) blocks.push_back(block);
+      });
+    }
+  });
+  std::ranges::sort(blocks, std::greater{}, &Block::size);
+  for (Block* block : blocks) {
+    Range run;
+    const auto [first, last] = pages_.overlapping(block->range());
+    for (auto next = last; next != first && run.size < bytes;) {
+      const Range handle{(--next)->first, next->second->size};
+      if (handle.overlap(block->range()).size == handle.size) run = {handle.begin, run.size + handle.size};
+    }
+    if (!run.size) continue;
+    Cache& kept = heap_of(block).cache_for(keeper);
+    kept.heap().reserve_records(2);
+    kept.heap().set_aside(block, run, kept);
+    bytes = excess(bytes, run.size);
+  }
+}
+
 size_t IdleMemory::release(size_t bytes, Kind kind) {
   size_t released = 0;
   pools_.for_each_heap([&](const Pool& pool, Heap& heap) {
@@ -203,13 +231,9 @@ size_t IdleMemory::release_segments(Heap& heap, size_t bytes) {
     Block* region = heap.regions()[i];
     const Block* block = region->after();
     if (block->state() != State::kFree || !block->is_whole_region() || !is_unused(block)) continue;
-    if (pool.has_custom_allocator()) segments_.defer_release(pool.source(), block->range());
+    segments_.defer_release(pool.source(), block->range());
     // Whoever registered the segment has to hear of it before it goes.
     heap.note_unbacked(block->range(), cache_of(block));
-    if (!pool.has_custom_allocator() && !segments_.free(block->range())) {
-      heap.note_backed(block->range(), cache_of(block));
-      continue;
-    }
     released += block->size();
     heap.remove_region(region);
   }

@@ -55,6 +55,11 @@ class IdleMemory {
   // to `timeline`.
   void join_unused_blocks(Timeline& timeline);
 
+  // Gives about `bytes` of idle handles to `keeper`, from the far ends of the largest free blocks that a wait
+  // for `purpose` would cover. A cache hit would otherwise put such a block in use again, however little it
+  // took.
+  void set_aside(size_t bytes, Timeline& keeper, WaitFor purpose);
+
   // Only what no stream can still be using: all of it, or device memory until `bytes` have gone.
   size_t release(size_t bytes = kUnlimited, Kind kind = Kind::kBoth);
   size_t release(Heap& heap, size_t bytes = kUnlimited);

@@ -22,6 +22,7 @@ struct Miss {
   Prediction prediction{};
   bool may_spill = false;
   bool capturing = false;  // then nothing is known to have finished, and nothing may be unmapped
+  Epoch began = 0;         // on its stream
   Reach reach = Reach::kNear;
   bool grows = false;  // in preference to moving pages, whatever the slack
 

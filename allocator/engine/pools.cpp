@@ -13,16 +13,10 @@ repage_pool* DeviceAllocator::create_pool(const repage_fw_pool_options& options,
 
 void DeviceAllocator::destroy_pool(repage_pool* handle) {
   const Call call(*this, mutex_);
-  Pool& pool = pools_.pool(handle);
+  Pool& pool = pool_at_rest(handle);
   PoolSet::check_may_destroy(pool);
   const bool was_asleep = pool.asleep();
-  if (was_asleep) {
-    if (pool.live())
-      fail(REPAGE_ASLEEP, "pool '", pool.name(), "' is asleep with live blocks; wake it or free them first");
-    const DriverScope scope(gpu_.context());
-    collector_.refuse_in_capture(nullptr, "destroying a sleeping pool");
-    residency_.abandon(pool);
-  }
+  if (was_asleep) abandon(pool);
   const bool was_routing = pools_.capture_hints().routed;
   pools_.destroy(pool, was_asleep);
   if (was_routing && !pools_.capture_hints().routed) streams_.captures_have_ended();
@@ -39,41 +33,6 @@ void DeviceAllocator::set_pool_flag(repage_pool* handle, repage_fw_pool_flag fla
   pools_.set_flag(pools_.pool(handle), flag, on);
   if (was_routing == pools_.capture_hints().routed) return;
   was_routing ? streams_.captures_have_ended() : streams_.captures_may_begin();
-}
-
-void DeviceAllocator::sleep(repage_pool* handle, bool keep_contents) {
-  const Call call(*this, mutex_);
-  Pool& pool = pools_.pool(handle);
-  if (pool.asleep()) return;
-  if (!pool.paged())
-    fail(REPAGE_UNSUPPORTED, "pool '", pool.name(), "' is of plain segments, which cannot sleep");
-  for (const Heap& heap : pool.heaps()) {
-    for (const Block* region : heap.regions()) {
-      if (const auto shared = exports_.first_in(region->range()))
-        fail(REPAGE_UNSUPPORTED, "pool '", pool.name(), "' cannot sleep: its block at ", *shared,
-             " is shared with another process");
-    }
-  }
-  const DriverScope scope(gpu_.context());
-  collector_.refuse_in_capture(nullptr, "sleeping");
-  residency_.sleep(pool, keep_contents);
-  policy_.forget_peak();  // what was given up is for other programs too, so it must not count as room for a
-                          // cache
-}
-
-void DeviceAllocator::wake(repage_pool* handle) {
-  const Call call(*this, mutex_);
-  // Segments that make room go to their custom allocator without the lock, and the wake then starts over.
-  for (Pool* pool = &pools_.pool(handle); pool->asleep(); pool = &pools_.pool(handle)) {
-    size_t needed = 0;
-    {
-      const DriverScope scope(gpu_.context());
-      collector_.refuse_in_capture(nullptr, "waking");
-      needed = residency_.wake(*pool);
-    }
-    if (!needed) return;
-    if (!await_deferred_releases()) fail_short(needed, false);
-  }
 }
 
 void DeviceAllocator::prewarm(repage_pool* handle, size_t bytes) {
@@ -107,9 +66,15 @@ void DeviceAllocator::restore(const Request& request, Range region, bool small,
 void DeviceAllocator::trim(size_t keep) {
   const Call call(*this, mutex_);
   const DriverScope scope(gpu_.context());
-  collector_.refuse_in_capture(nullptr, "trimming");
   // PyTorch's empty_cache ends in cudaFree, which also waits for streams that were never recorded.
-  reclaimer_.trim(keep, serves_torch_ && !streams_.separate());
+  const bool like_cuda_free = serves_torch_ && !streams_.separate();
+  collector_.refuse_in_capture(nullptr, "trimming");
+  for (Reclaimer::Search search; const auto order = reclaimer_.next_wait_of_trim(search, like_cuda_free);) {
+    wait(*order);
+    // A capture that has begun meanwhile is no fault of the caller's.
+    if (collector_.capture_under_way(nullptr)) return;
+  }
+  reclaimer_.trim(keep);
 }
 
 void DeviceAllocator::drop_destroyed_pools() {
@@ -117,7 +82,7 @@ void DeviceAllocator::drop_destroyed_pools() {
   if (!idle_.bytes_after_waiting(/*only_destroyed_pools=*/true)) return;
   const DriverScope scope(gpu_.context());
   collector_.refuse_in_capture(nullptr, "trimming");
-  collector_.wait_for_device(nullptr);
+  wait({});
 }
 
 Buffer& DeviceAllocator::create_buffer(repage_pool* handle, size_t max_size) {

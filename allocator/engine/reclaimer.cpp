@@ -10,15 +10,18 @@ namespace repage {
 
 void Reclaimer::obtain(Miss& miss, Search& search) {
   Timeline& own = miss.timeline();
-  miss.capturing = collector_.capture_under_way(&own);
+  miss.capturing = collector_.capture_under_way(&own) ||
+                   (search.device_waits.count && collector_.capture_under_way(nullptr));
   if (own.was_capturing() && miss.pool().keeps_pages()) pools_.note_captured(miss.pool());
-  own.stamp();  // what this request unmaps waits for the work now queued on its stream
-  search.surveyed = miss.capturing || collector_.collect_for_miss(own, miss.size);
-  if (miss.at) clear_the_way(miss);
-  for (const auto way :
-       {&Reclaimer::from_nearby, &Reclaimer::from_anywhere, &Reclaimer::by_borrowing, &Reclaimer::by_waiting,
-        &Reclaimer::by_freeing_segments, &Reclaimer::as_a_last_resort}) {
-    if ((this->*way)(miss, search)) return;
+  // What this request unmaps waits for the work that was queued on its stream when it began.
+  if (std::exchange(search.stamped, &own) != &own) search.began = own.stamp();
+  miss.began = search.began;
+  search.surveyed = search.has_waited() || miss.capturing || collector_.collect_for_miss(own, miss.size);
+  for (const auto way : {&Reclaimer::by_clearing_the_way, &Reclaimer::from_nearby, &Reclaimer::from_anywhere,
+                         &Reclaimer::by_borrowing, &Reclaimer::by_waiting, &Reclaimer::by_freeing_segments,
+                         &Reclaimer::as_a_last_resort}) {
+    const size_t releasing = segments_.deferred_bytes();
+    if ((this->*way)(miss, search) || segments_.deferred_bytes() > releasing) return;
   }
 }
 
@@ -33,18 +36,39 @@ bool Reclaimer::make_room(size_t bytes, bool may_release, Effort effort) {
   return bytes <= room_.on_device(effort);
 }
 
-void Reclaimer::trim(size_t keep, bool like_cuda_free) {
-  collector_.collect(nullptr);
+std::optional<WaitOrder> Reclaimer::next_device_wait(size_t bytes, DeviceWaits& waits) {
+  if (waits.count == 0) {
+    if (!device_wait_would_help(streams_, pools_, retired_)) return {};
+    ++waits.count;
+    return WaitOrder{};
+  }
+  // Other threads have used the memory that the last wait was to free, or have taken it.
+  if (!waits.disturbed || waits.count == Tuning::kMostDeviceWaits) return {};
+  const size_t room = room_.on_device();
+  const size_t in_tokens = streams_.has_device_waits_under_way() ? gpu_.page_size() * streams_.size() : 0;
+  if (bytes >
+      room + in_tokens + idle_.bytes_after_waiting() + retired_.bytes() + 2 * Tuning::kHandleSizes.front())
+    return {};
+  ++waits.count;
+  return WaitOrder{.set_aside = excess(bytes + 2 * Tuning::kHandleSizes.front(), room)};
+}
+
+std::optional<WaitOrder> Reclaimer::next_wait_of_trim(Search& search, bool like_cuda_free) {
+  if (search.device_waits.count) return {};
+  if (!search.has_waited()) collector_.collect(nullptr);
+  Timeline* stream = nullptr;
   for (Timeline& timeline : streams_) {
-    if (timeline.has_deferred_frees() && timeline.has_fence()) streams_.wait(timeline);
+    if (!stream && timeline.has_deferred_frees() && timeline.has_fence()) stream = &timeline;
   }
-  collector_.collect_pending();
-  if (idle_.bytes_after_waiting()) {
-    while (Timeline* timeline = stream_worth_waiting_for(streams_, pools_, retired_, nullptr, 0, memory_))
-      collector_.wait_for_stream(*timeline, nullptr);
-    if (like_cuda_free || device_wait_would_help(streams_, pools_, retired_))
-      collector_.wait_for_device(nullptr);
-  }
+  const bool can_release = !stream && idle_.bytes_after_waiting();
+  if (can_release) stream = stream_worth_waiting_for(streams_, pools_, retired_, nullptr, 0, memory_);
+  if (stream && may_wait_for_a_stream(search)) return ++search.stream_waits, WaitOrder{stream};
+  if (!can_release || !(like_cuda_free || device_wait_would_help(streams_, pools_, retired_))) return {};
+  return ++search.device_waits.count, WaitOrder{};
+}
+
+void Reclaimer::trim(size_t keep) {
+  segments_.retry_refused();
   idle_.join_unused_blocks(streams_.unowned());
   idle_.release(keep ? excess(idle_.bytes(), keep) : kUnlimited);
   pools_.for_each_heap([this](const Pool& pool, Heap& heap) {
@@ -55,6 +79,7 @@ void Reclaimer::trim(size_t keep, bool like_cuda_free) {
 }
 
 bool Reclaimer::from_nearby(Miss& miss, Search& search) {
+  if (search.has_waited()) return false;
   if ((search.block = take_own(miss))) return true;
   miss.grows = policy_.note_recurrence(pools_.awake_bytes(), miss.size);
   return without_waiting(miss, search);
@@ -88,23 +113,34 @@ bool Reclaimer::by_borrowing(Miss& miss, Search& search) { return (search.block 
 bool Reclaimer::by_waiting(Miss& miss, Search& search) {
   const bool will_spill = can_spill(miss);
   if (!will_spill && miss.size > room_.on_device() + room_.unused()) return false;
-  while (wait_for_more(miss, search)) {
-    if (!std::exchange(search.waited, true)) usage_.count_retry();
-    search.segment_refused = false;
-    if (without_waiting(miss, search)) return true;
+  const bool is_retry = search.has_waited();
+  if (!miss.capturing && may_wait_for_a_stream(search)) {
+    const size_t lacking = excess(miss.size, room_.on_device());
+    if (Timeline* stream =
+            stream_worth_waiting_for(streams_, pools_, retired_, miss.cache, lacking, memory_)) {
+      search.wait_wanted = WaitOrder{stream};
+      ++search.stream_waits;
+    }
   }
-  return false;
+  if (!search.wait_wanted && (search.wait_wanted = next_device_wait(miss.size, search.device_waits))) {
+    // Every stream is asked, so that each that is being captured is known.
+    if (collector_.capture_under_way(nullptr) || miss.capturing)
+      search.wait_wanted->purpose = WaitFor::kFreedBeforeCapture;
+  }
+  if (!search.wait_wanted) return false;
+  if (!is_retry) usage_.count_retry();
+  search.segment_refused = false;
+  return true;
 }
 
-bool Reclaimer::by_freeing_segments(Miss& miss, Search& search) {
+bool Reclaimer::by_freeing_segments(Miss& miss, Search& /*search*/) {
   if (miss.capturing) return segments_.has_deferred();
-  bool freed = miss.pool().paged() && idle_.release(kUnlimited, IdleMemory::Kind::kSegments);
+  if (miss.pool().paged()) idle_.release(kUnlimited, IdleMemory::Kind::kSegments);
   if (miss.pool().releases_when_short() && !segments_.has_deferred()) {
-    for (Heap& heap : miss.pool().heaps()) freed |= idle_.release(heap) > 0;
+    for (Heap& heap : miss.pool().heaps()) idle_.release(heap);
   }
-  // A custom allocator gets its segments back only once the lock is released, and the request then starts
-  // over.
-  return (freed && without_waiting(miss, search)) || segments_.has_deferred();
+  // They go back only once the lock is released, and the request then starts over.
+  return segments_.has_deferred();
 }
 
 bool Reclaimer::as_a_last_resort(Miss& miss, Search& search) {
@@ -144,20 +180,9 @@ bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
   return (search.block = take_own(miss));
 }
 
-bool Reclaimer::wait_for_more(Miss& miss, Search& search) {
-  const size_t lacking = excess(miss.size, room_.on_device());
-  Timeline* timeline =
-      miss.capturing ? nullptr
-                     : stream_worth_waiting_for(streams_, pools_, retired_, miss.cache, lacking, memory_);
-  if (timeline) {
-    collector_.wait_for_stream(*timeline, &miss.timeline());
-    return true;
-  }
-  if (search.waited_for_device || !device_wait_would_help(streams_, pools_, retired_)) return false;
-  // Every stream is asked, so that each that is being captured is known.
-  miss.capturing |= collector_.capture_under_way(nullptr);
-  miss.capturing ? collector_.wait_for_device_in_capture() : collector_.wait_for_device(&miss.timeline());
-  return search.waited_for_device = true;
+// Other threads may keep recording new fences, so there must be an end to it.
+bool Reclaimer::may_wait_for_a_stream(const Search& search) const {
+  return search.stream_waits < 2 * streams_.size();
 }
 
 bool Reclaimer::can_spill(const Miss& miss) {
@@ -168,7 +193,8 @@ bool Reclaimer::can_spill(const Miss& miss) {
 }
 
 // A buffer must have the addresses after its end, even if another stream gave them up only just now.
-void Reclaimer::clear_the_way(const Miss& miss) {
+bool Reclaimer::by_clearing_the_way(Miss& miss, Search& search) {
+  if (!miss.at) return false;
   constexpr const char* kWaiting = "waiting for a buffer's other stream";
   for (Address at = *miss.at; at < *miss.at + miss.size;) {
     Block* block = locate(miss.heap().first_block(), at);
@@ -180,14 +206,13 @@ void Reclaimer::clear_the_way(const Miss& miss) {
       at = miss.heap().adopt(block, *miss.cache)->end();
     } else {
       collector_.refuse_in_capture(&miss.timeline(), kWaiting);
-      if (timeline_of(block).has_fence() && !streams_.separate()) {
-        streams_.wait(timeline_of(block));
-      } else {
-        collector_.refuse_in_capture(nullptr, kWaiting);
-        collector_.wait_for_device(&miss.timeline());
-      }
+      const bool for_stream = timeline_of(block).has_fence() && !streams_.separate();
+      if (!for_stream) collector_.refuse_in_capture(nullptr, kWaiting);
+      search.wait_wanted = WaitOrder{for_stream ? &timeline_of(block) : nullptr};
+      return true;
     }
   }
+  return false;
 }
 
 }  // namespace repage

@@ -113,9 +113,9 @@ void DeviceAllocator::forget_stream(void* stream) {
 Block* DeviceAllocator::serve(const Order& order) {
   const PoolSet::InUse in_use(order.pool);
   Reclaimer::Search search;
-  int empty_claims = 0;
+  Pleas pleas;
   for (bool missed = false;; missed = true) {
-    if (!order.ahead) get_within_budget(order, empty_claims);
+    if (!order.ahead) get_within_budget(order, pleas.empty_claims);
     if (!order.pool.is_open())
       fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed while the request was served");
     Miss miss = miss_for(order);
@@ -135,6 +135,12 @@ Block* DeviceAllocator::serve(const Order& order) {
         const DriverScope scope(gpu_.context());
         reclaimer_.obtain(miss, search);
       }
+      if (const auto wanted = std::exchange(search.wait_wanted, {})) {
+        const DriverScope scope(gpu_.context());
+        const bool disturbed = wait(*wanted, &miss.timeline());
+        if (!wanted->stream) search.device_waits.disturbed = disturbed;
+        continue;
+      }
       if (const size_t size = std::exchange(search.segment_wanted, 0)) {
         search.segment_refused = !ask_for_segment(miss, size);
         if (!search.segment_refused) policy_.note_miss(pools_.awake_bytes(), miss.size);
@@ -146,9 +152,7 @@ Block* DeviceAllocator::serve(const Order& order) {
       }
     }
     search = {};
-    if (await_deferred_releases()) continue;
-    if (on_shortage_.function && ask_to_evict(nullptr, shortfall_of(miss.size), empty_claims)) continue;
-    fail_short(miss.size, miss.may_spill);
+    if (!may_have_freed_more(miss.size, pleas)) fail_short(miss.size, miss.may_spill);
   }
 }
 
@@ -177,13 +181,12 @@ void DeviceAllocator::get_within_budget(const Order& order, int& empty_claims) {
   }
 }
 
-// Returns whether the program says that it freed something. `empty_claims` counts the times in one request
-// that no live byte went.
+// Returns whether the program says that it freed something.
 bool DeviceAllocator::ask_to_evict(Pool* over_budget, size_t shortfall, int& empty_claims) {
   static thread_local bool evicting = false;
   const auto hook = on_shortage_;
   if (!hook.function || evicting || empty_claims == kMostEmptyClaims) return false;
-  const size_t live = usage_.now().bytes.now();
+  const size_t live = usage_.awake_bytes();
   repage_pool* handle = over_budget ? over_budget->handle() : nullptr;
   int freed = 0;
   {
@@ -192,8 +195,16 @@ bool DeviceAllocator::ask_to_evict(Pool* over_budget, size_t shortfall, int& emp
     attempt([&] { freed = hook.function(hook.user, handle, shortfall); });
     evicting = false;
   }
-  if (usage_.now().bytes.now() >= live) ++empty_claims;
+  if (usage_.awake_bytes() >= live) ++empty_claims;
   return freed != 0;
+}
+
+// The last things to try when the device has no room for `size` bytes. Each lets go of the lock.
+bool DeviceAllocator::may_have_freed_more(size_t size, Pleas& pleas) {
+  if (!std::exchange(pleas.refused_segments, true)) segments_.retry_refused();
+  if (await_deferred_releases()) return true;
+  if (pleas.transits++ < Tuning::kMostDeviceWaits && await_transit()) return true;
+  return on_shortage_.function && ask_to_evict(nullptr, shortfall_of(size), pleas.empty_claims);
 }
 
 size_t DeviceAllocator::shortfall_of(size_t size) {

@@ -1,69 +1,69 @@
 #pragma once
 
 #include <map>
-#include <memory>
 
+#include "allocator/backing/host_copy.h"
 #include "allocator/engine/reclaimer.h"
 
 namespace repage {
 
-// Sleeping pools: their contents on the host, and the handles to map again.
+// Sleeping pools: their contents on the host, and the handles to map again. DeviceAllocator takes a pool
+// through these steps, and does the waiting and copying between them.
 //
 // Invariant: a pool is either awake with all its pages, or asleep with all that it needs to wake. A wake that
-// fails leaves it asleep. Members run inside a DriverScope, and outside any capture.
+// fails leaves it asleep. Members run inside a DriverScope, and those that unmap outside any capture.
 class Residency {
  public:
   Residency(PoolSet& pools, PageStore& pages, StreamTracker& streams, const RetiredRanges& retired,
-            IdleMemory& idle, Collector& collector, Reclaimer& reclaimer, Room& room,
-            std::pmr::memory_resource* memory)
+            IdleMemory& idle, Reclaimer& reclaimer, Room& room, std::pmr::memory_resource* memory)
       : pools_(pools),
         pages_(pages),
         streams_(streams),
         retired_(retired),
         idle_(idle),
-        collector_(collector),
         reclaimer_(reclaimer),
         room_(room),
         sleepers_(memory) {}
 
-  void sleep(Pool& pool, bool keep_contents);
+  // After a wait for the device: releases the pool's idle pages, and returns the ranges that must be saved.
+  std::pmr::vector<Range> prepare_to_sleep(Pool& pool, bool keep_contents);
+  void sleep(Pool& pool, HostCopy contents);
+
   // Returns 0, or the bytes that the pool needs if the device has too little room for them.
-  size_t wake(Pool& pool);
-  // Wakes a pool that has no live block, without any memory.
-  void abandon(Pool& pool);
+  size_t map_again(Pool& pool);
+  HostCopy& contents(const Pool& pool) { return sleepers_.at(&pool).contents; }
+  // The saved ranges that still have pages. Others were freed during the sleep.
+  std::pmr::vector<Range> parts_to_restore(const Pool& pool) const;
+  // Undoes map_again().
+  void unmap(const Pool& pool) noexcept;
+  // Pages whose blocks were all freed during the sleep need not come back.
+  void drop_freed_pages(Pool& pool);
+  // The pool is awake.
+  void forget(Pool& pool) noexcept;
 
   // Device memory that waking every pool would take.
   size_t sleeping_bytes() const;
 
  private:
-  struct Copy {
-    Range range;
-    std::unique_ptr<std::byte[]> bytes;  // left uninitialised
-  };
-  struct UnmappedHandle {
+  struct SavedHandle {
     Heap* heap;
     Block* region;
     Range range;
+    bool mapped;
   };
   // What a sleeping pool needs in order to wake.
   struct SavedRanges {
-    std::pmr::vector<Copy> copies;
-    std::pmr::vector<UnmappedHandle> handles;
+    HostCopy contents;
+    std::pmr::vector<SavedHandle> handles;
   };
 
-  SavedRanges save(Pool& pool, bool keep_contents) const;
-  static void copy_out(SavedRanges& saved, Range range);
-  void copy_back(const Copy& copy) const;
-  void unmap(SavedRanges& saved) noexcept;
-  size_t map_again(SavedRanges& saved);
-  void drop_freed_pages(Pool& pool, SavedRanges& saved);
+  std::pmr::memory_resource* memory() const { return sleepers_.get_allocator().resource(); }
 
   PoolSet& pools_;
   PageStore& pages_;
   StreamTracker& streams_;
   const RetiredRanges& retired_;
   IdleMemory& idle_;
-  Collector& collector_;
   Reclaimer& reclaimer_;
   Room& room_;
   std::pmr::map<const Pool*, SavedRanges> sleepers_;

@@ -39,8 +39,10 @@ void RetiredRanges::retire_run(Block* free, Range run, Timeline* taker) noexcept
 }
 
 void RetiredRanges::note_device_wait() noexcept {
-  ranges_.insert(ranges_.end(), until_device_wait_.rbegin(), until_device_wait_.rend());
-  until_device_wait_.clear();
+  const auto has_passed = [](const Block* retired) { return is_unused(retired); };
+  std::copy_if(until_device_wait_.rbegin(), until_device_wait_.rend(), std::back_inserter(ranges_),
+               has_passed);
+  std::erase_if(until_device_wait_, has_passed);
 }
 
 void RetiredRanges::unmap_unused() noexcept {

@@ -36,6 +36,10 @@ class RetiredRanges {
   bool empty() const { return count() == 0; }
   size_t count() const { return ranges_.size() + until_device_wait_.size(); }
   size_t bytes() const { return bytes_; }
+  // Whether some could be unmapped, and were not.
+  bool has_unused() const {
+    return std::ranges::any_of(ranges_, [](const Block* retired) { return is_unused(retired); });
+  }
   // Those that a wait for one stream could make unused.
   std::span<Block* const> awaiting_streams() const { return ranges_; }
 

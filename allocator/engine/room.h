@@ -20,7 +20,9 @@ class Room {
         usage_(usage),
         policy_(policy) {}
 
-  size_t held() const { return pages_.held(Tier::kDevice) + segments_.held() + streams_.token_bytes(); }
+  size_t held() const {
+    return pages_.held(Tier::kDevice) + segments_.held() + segments_.refused_bytes() + streams_.token_bytes();
+  }
   size_t peak_held() const { return peak_held_; }
   // Call it when memory has been taken for good.
   void note_growth() noexcept { peak_held_ = std::max(peak_held_, held()); }
@@ -30,7 +32,8 @@ class Room {
   // It asks the driver, inside a DriverScope.
   size_t on_device(Effort effort = Effort::kOrdinary) const {
     const MemoryInfo info = gpu_.memory_info();
-    return policy_.room_on_device(effort == Effort::kInsist ? excess(info.total, held()) : info.free, held());
+    return policy_.room_on_device(effort == Effort::kInsist ? excess(info.total, held()) : info.free,
+                                  held() + segments_.deferred_bytes());
   }
 
   // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.

@@ -36,10 +36,13 @@ void DeviceAllocator::close_import(Address base) {
   const Call call(*this, mutex_);
   imports_.check_open(base);
   const DriverScope scope(gpu_.context());
+  const uint64_t next_wait = streams_.device_waits() + 1;
+  if (collector_.capture_under_way(nullptr)) return imports_.close(base, next_wait);
+  wait({.purpose = WaitFor::kAllMemory});
+  imports_.check_open(base);
   const bool capturing = collector_.capture_under_way(nullptr);
-  if (!capturing) collector_.wait_for_device(nullptr, WaitFor::kAllMemory);
-  imports_.close(base);
-  if (!capturing) imports_.unmap_closed();
+  imports_.close(base, next_wait);
+  if (!capturing) imports_.unmap_closed(next_wait);
 }
 
 void DeviceAllocator::enable_peer(int device) {

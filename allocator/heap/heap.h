@@ -131,6 +131,11 @@ class Heap {
   Block* adopt(Block* free, Cache& cache) noexcept;
   // The same for all such blocks of the cache's tier. Returns whether there were any.
   bool adopt_unused(Cache& cache) noexcept;
+  // Gives `range` of a free block to the cache of a keeper; see StreamTracker::add_keeper(). Takes two
+  // records.
+  void set_aside(Block* free, Range range, Cache& keeper) noexcept {
+    tiling_.list(tiling_.carve(free, range), keeper, State::kFree, keeper.timeline().last_stamp());
+  }
   // Null if the stream has none yet.
   Cache* find_cache(const Timeline& timeline, Tier tier = Tier::kDevice);
   // Removes the caches of a stream that is gone, having given their blocks to `heir` if there is one. Returns

@@ -30,6 +30,8 @@ class Pool : public PoolAccount {
   repage_pool_kind kind() const { return options_.kind; }
   size_t budget() const { return budget_; }
   bool is_open() const { return life_ == Life::kOpen; }
+  // Whether a thread is putting it to sleep or waking it, without the allocator's lock. It counts as asleep.
+  bool in_transit() const { return in_transit_; }
   // Whether its free blocks stay with their streams and keep their memory, as a graph's addresses must.
   bool keeps_pages() const { return kind() != REPAGE_POOL_SHARED && life_ != Life::kDrained; }
   // Whether its idle memory may go to other pools, or back to the driver.
@@ -62,6 +64,8 @@ class Pool : public PoolAccount {
   repage_pool* handle_ = nullptr;
   size_t budget_ = kUnlimited;
   Life life_ = Life::kOpen;
+  uint64_t destruction_ = 0;  // its number among the destroyed pools
+  bool in_transit_ = false;
   bool captured_ = false;
   bool no_split_ = false;
   bool use_on_oom_ = false;

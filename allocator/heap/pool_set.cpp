@@ -141,13 +141,14 @@ void PoolSet::destroy(Pool& pool, bool drained) noexcept {
   names_.erase(pool.name_);
   // A pool that never had memory has nothing that a replay could touch.
   pool.life_ = drained || !pool.has_regions() ? Pool::Life::kDrained : Pool::Life::kDestroyed;
+  pool.destruction_ = ++destructions_;
   open_.erase(pool.handle_);
   recent_.forget(pool);
 }
 
-void PoolSet::drain_destroyed() noexcept {
+void PoolSet::drain_destroyed(uint64_t count) noexcept {
   for (Pool& pool : pools_) {
-    if (!pool.is_open()) pool.life_ = Pool::Life::kDrained;
+    if (!pool.is_open() && pool.destruction_ <= count) pool.life_ = Pool::Life::kDrained;
   }
 }
 

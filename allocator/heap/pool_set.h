@@ -79,6 +79,7 @@ class PoolSet {
   Pool& create(const repage_fw_pool_options& options, std::string_view name, size_t budget);
   void set_flag(Pool& pool, repage_fw_pool_flag flag, bool on);
   void set_asleep(Pool& pool, bool asleep) noexcept;
+  static void set_in_transit(Pool& pool, bool in_transit) noexcept { pool.in_transit_ = in_transit; }
   // A capture has allocated from the pool.
   void note_captured(Pool& pool) noexcept;
   // Turns an empty plain pool into a paged one.
@@ -87,8 +88,9 @@ class PoolSet {
   static void check_may_destroy(const Pool& pool);
   // With `drained`, the caller knows that no graph is replaying over it.
   void destroy(Pool& pool, bool drained) noexcept;
-  // The device has just been waited for.
-  void drain_destroyed() noexcept;
+  // A wait for the device has ended, which began after the first `count` destructions.
+  void drain_destroyed(uint64_t count) noexcept;
+  uint64_t destructions() const { return destructions_; }
   // Freeing a segment waits for the device too, so a plain pool's memory goes only right after such a wait.
   void undrain_plain() noexcept;
 
@@ -136,6 +138,7 @@ class PoolSet {
   std::pmr::unordered_map<repage_pool*, Pool*> open_;
   std::pmr::unordered_set<std::string_view> names_;  // of open pools
   std::pmr::unordered_map<const Heap*, Buffer> buffers_;
+  uint64_t destructions_ = 0;
   // Sums over the pools, so that a miss need not visit them.
   size_t heap_count_ = 0;
   size_t routes_ = 0;

@@ -36,6 +36,9 @@ struct Tuning {
   static constexpr size_t kLooksPerMiss = 8;
   static constexpr size_t kBytesPerLook = 4 * kMiB;
   static constexpr size_t kSpareBuffersTried = 32;  // for a new buffer to take over
+  // A request waits for the device again if other threads took what the last wait had freed, up to this
+  // often.
+  static constexpr int kMostDeviceWaits = 16;
   // A program that never misses still has its record_stream events polled, after this many frees.
   static constexpr size_t kFreesBetweenPolls = 64;
 

@@ -93,31 +93,31 @@ int64_t since_reset(const View& view, uint64_t Counters::*which) {
 
 repage_stats statistics_of(const View& view) {
   const Counters& counters = view.usage.now();
-  return {
-      .struct_size = sizeof(repage_stats),
-      .live_bytes = counters.bytes.now(),
-      .peak_live_bytes = counters.bytes.peak_ever(),
-      .live_blocks = counters.blocks.now(),
-      .pending_bytes = counters.pending_bytes(),
-      .held_bytes = view.room.held(),
-      .peak_held_bytes = view.room.peak_held(),
-      .spilled_bytes = counters.spilled.now(),
-      .peak_spilled_bytes = counters.spilled.peak_ever(),
-      .host_held_bytes = view.pages.held(Tier::kHost),
-      .sleeping_bytes = view.residency.sleeping_bytes(),
-      .allocations = counters.blocks.added(),
-      .frees = counters.blocks.removed(),
-      .cache_misses = counters.misses,
-      .failed_requests = counters.failures,
-      .moved_pages = view.remapper.moved_bytes() / view.gpu.page_size(),
-      .moved_bytes = view.remapper.moved_bytes(),
-      .driver_calls = view.gpu.calls(),
-      .driver_nanoseconds = view.gpu.nanoseconds(),
-      .stream_waits = view.streams.stream_waits(),
-      .device_waits = view.streams.device_waits(),
-      .handles = view.pages.handle_count() + counters.segments.now() + (view.streams.token_bytes() ? 1 : 0),
-      .address_bytes = view.pages.reserved_bytes(),
-      .metadata_bytes = view.metadata.bytes()};
+  return {.struct_size = sizeof(repage_stats),
+          .live_bytes = counters.bytes.now(),
+          .peak_live_bytes = counters.bytes.peak_ever(),
+          .live_blocks = counters.blocks.now(),
+          .pending_bytes = counters.pending_bytes(),
+          .held_bytes = view.room.held(),
+          .peak_held_bytes = view.room.peak_held(),
+          .spilled_bytes = counters.spilled.now(),
+          .peak_spilled_bytes = counters.spilled.peak_ever(),
+          .host_held_bytes = view.pages.held(Tier::kHost),
+          .sleeping_bytes = view.residency.sleeping_bytes(),
+          .allocations = counters.blocks.added(),
+          .frees = counters.blocks.removed(),
+          .cache_misses = counters.misses,
+          .failed_requests = counters.failures,
+          .moved_pages = view.remapper.moved_bytes() / view.gpu.page_size(),
+          .moved_bytes = view.remapper.moved_bytes(),
+          .driver_calls = view.gpu.calls(),
+          .driver_nanoseconds = view.gpu.nanoseconds(),
+          .stream_waits = view.streams.stream_waits(),
+          .device_waits = view.streams.device_waits(),
+          .handles = view.pages.handle_count() + counters.segments.now() + view.segments.refused().size() +
+                     (view.streams.token_bytes() ? 1 : 0),
+          .address_bytes = view.pages.reserved_bytes(),
+          .metadata_bytes = view.metadata.bytes()};
 }
 
 repage_pool_stats statistics_of(const Pool& pool) {

@@ -41,14 +41,15 @@ void Imports::check_open(Address base) const {
 }
 
 // The driver gives a plain segment that is opened twice the same address, so only one entry is closed.
-void Imports::close(Address base) noexcept {
+void Imports::close(Address base, uint64_t next_wait) noexcept {
   for (Import& import : imports_) {
-    if (import.range.begin == base && !std::exchange(import.closed, true)) return;
+    if (import.range.begin == base && !import.closed) return void(import.closed = next_wait);
   }
 }
 
-void Imports::unmap_closed() noexcept {
-  imports_.remove_if([this](Import& import) { return import.closed && unmap(import); });
+void Imports::unmap_closed(uint64_t finished_wait) noexcept {
+  imports_.remove_if(
+      [&](Import& import) { return import.closed && import.closed <= finished_wait && unmap(import); });
 }
 
 void Imports::unmap_all() noexcept {

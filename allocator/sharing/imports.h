@@ -33,9 +33,10 @@ class Imports {
   Address open(const Ticket& ticket, const std::function<HandleBatch()>& next_batch);
   // Throws unless `base` is an import that the program has not closed.
   void check_open(Address base) const;
-  // It stays mapped until unmap_closed(), for which the device must be idle.
-  void close(Address base) noexcept;
-  void unmap_closed() noexcept;
+  // It stays mapped until device wait number `next_wait`, or a later one, has finished.
+  void close(Address base, uint64_t next_wait) noexcept;
+  // Waits are numbered in the order in which they begin.
+  void unmap_closed(uint64_t finished_wait) noexcept;
   void unmap_all() noexcept;
   // Gives them the access that the allocator's own pages have now.
   void update_access();
@@ -45,7 +46,7 @@ class Imports {
     Range range;        // the reservation; a plain segment's size is not known
     size_t mapped = 0;  // how much of it has handles
     bool plain = false;
-    bool closed = false;
+    uint64_t closed = 0;  // the wait that it needs, or 0 while it is open
   };
 
   void open_paged(size_t size, const std::function<HandleBatch()>& next_batch, Import& import);

@@ -1,6 +1,4 @@
-// Learning what streams have finished: captures, fences and waits.
-
-#include <vector>
+// Learning what streams have finished: captures and fences.
 
 #include "allocator/base/error.h"
 #include "allocator/streams/stream_tracker.h"
@@ -70,44 +68,6 @@ void StreamTracker::poll_closed() {
   }
 }
 
-void StreamTracker::wait(Timeline& timeline) {
-  assert(timeline.has_fence());
-  ++stream_waits_;
-  driver().event_wait(timeline.fences_.back().event);
-  while (timeline.has_fence()) pass_first_fence(timeline);
-}
-
-void StreamTracker::wait_for_device(bool has_room, WaitFor purpose) {
-  const bool in_capture = purpose == WaitFor::kFreedBeforeCapture;
-  ++device_waits_;
-  device_wait_.run(has_room);
-  std::pmr::vector<CUcontext> done(1, own_.get(), timelines_.get_allocator());
-  for (Timeline& timeline : timelines_) {
-    const bool elsewhere = timeline.device_ != own_.ordinal();
-    // Another GPU may be waiting for this one, so no more is waited for there than has to be.
-    const bool only_frees = elsewhere && purpose != WaitFor::kAllMemory;
-    if (only_frees && timeline.has_deferred_frees() &&
-        timeline.has_fence_for(timeline.deferred_.back().epoch)) {
-      driver().event_wait(timeline.fences_.back().event);
-      continue;
-    }
-    const bool matters = only_frees ? timeline.has_deferred_frees() : !timeline.settled() || timeline.users_;
-    if (!matters || std::ranges::count(done, timeline.context_)) continue;
-    done.push_back(timeline.context_);
-    const DriverScope scope(timeline.context_);
-    device_wait_.run(has_room || elsewhere);
-  }
-  for (Timeline& timeline : timelines_) {
-    const bool may_be_captured = in_capture && (timeline.capturing_ || timeline.is_transient());
-    while (timeline.has_fence()) pass_first_fence(timeline);
-    timeline.reached_ =
-        std::max(timeline.reached_, may_be_captured ? timeline.before_route_ : timeline.stamped_);
-    timeline.passed_ = timeline.reached_;
-    timeline.split_epoch();
-    if (!in_capture) timeline.capturing_ = false;
-  }
-}
-
 bool StreamTracker::may_name(const Timeline& timeline, const Timeline* caller) {
   return timeline.status_ == Timeline::Status::kOpen || (&timeline == caller && timeline.is_transient());
 }
@@ -129,11 +89,11 @@ void StreamTracker::fence(Timeline& timeline) {
   if (!timeline.needs_fence() || ask_if_capturing(timeline)) return;
   learn_context(timeline);
   auto& spare = spare_events_[timeline.context_];
-  if (spare.empty()) {
+  if (spare.empty() || std::ranges::count(awaited_, spare.front().event)) {
     std::pmr::list<Timeline::Fence> fresh(1, spare.get_allocator());
     const DriverScope owner(timeline.context_);
     driver().event_create(&fresh.front().event, unsigned{CU_EVENT_DISABLE_TIMING});
-    spare.splice(spare.end(), fresh);
+    spare.splice(spare.begin(), fresh);
   }
   {
     const auto scope = scope_for_naming(timeline);

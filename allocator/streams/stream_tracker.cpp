@@ -16,7 +16,9 @@ StreamTracker::StreamTracker(const Context& own, std::pmr::memory_resource* memo
       uses_(memory),
       primaries_(memory),
       foreign_contexts_(memory),
-      spare_events_(memory) {
+      spare_events_(memory),
+      awaited_(memory),
+      tokens_(memory) {
   Timeline& unowned = timelines_.emplace_back(memory);
   unowned.status_ = Timeline::Status::kClosed;
   unowned.clock_ = 0;

@@ -3,8 +3,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "allocator/driver/device_wait.h"
-#include "allocator/streams/timeline.h"
+#include "allocator/streams/wait.h"
 
 namespace repage {
 
@@ -37,7 +36,7 @@ class StreamTracker {
   ~StreamTracker();
 
   // While streams are separate, a fence proves too little, because a stream that we have never met may still
-  // read a freed block (docs/streams.md). Only wait_for_device() then lets epochs pass.
+  // read a freed block (docs/streams.md). Only a wait for the device then lets epochs pass.
   void keep_separate(bool separate) { separate_ = separate; }
   bool separate() const { return separate_; }
 
@@ -75,10 +74,22 @@ class StreamTracker {
   // Sees which fences have completed, of all streams or only of forgotten ones.
   void poll_all();
   void poll_closed();
-  // Waits for the stream's last fence.
-  void wait(Timeline& timeline);
-  // Waits for all work on our device. `has_room` says whether the card has a page to spare (see DeviceWait).
-  void wait_for_device(bool has_room, WaitFor purpose);
+
+  // ---- Waits (wait.cpp) ----
+
+  // For the stream's last fence.
+  Wait prepare_wait(Timeline& timeline);
+  // For all work on our device. `has_room` says whether the card has a page to spare (see DeviceWait).
+  Wait prepare_device_wait(bool has_room, WaitFor purpose);
+  // Call it once for each wait, whether or not that ran and succeeded.
+  void finish(Wait& wait) noexcept;
+  // How far a wait for the device that was prepared now would take the timeline.
+  static Epoch last_epoch_covered(const Timeline& timeline, WaitFor purpose);
+  // A timeline without a stream, whose last stamp passes with the next wait for the device. No cache hit can
+  // touch the free blocks that it is given.
+  Timeline& add_keeper();
+  // Each may hold a page of the card.
+  bool has_device_waits_under_way() const { return device_waits_under_way_ > 0; }
 
   // ---- record_stream (recorded_uses.cpp) ----
 
@@ -118,7 +129,7 @@ class StreamTracker {
 
   uint64_t stream_waits() const { return stream_waits_; }
   uint64_t device_waits() const { return device_waits_; }
-  size_t token_bytes() const { return device_wait_.held(); }
+  size_t token_bytes() const;
   // `blocks` says how many blocks and retired ranges belong to each timeline.
   void validate(std::unordered_map<const Timeline*, size_t> blocks) const;
 
@@ -158,6 +169,7 @@ class StreamTracker {
   void catch_up(Timeline& timeline, const Timeline* caller);
   void poll(Timeline& timeline);
   void pass_first_fence(Timeline& timeline);
+  void hold(const Wait& wait);
 
   const Context& own_;
   bool separate_ = false;
@@ -171,7 +183,9 @@ class StreamTracker {
   std::pmr::map<int, Context> primaries_;
   std::pmr::map<CUcontext, unsigned long long> foreign_contexts_;  // the program's own, with their ids
   std::pmr::map<CUcontext, std::pmr::list<Timeline::Fence>> spare_events_;
-  DeviceWait device_wait_;
+  std::pmr::vector<CUevent> awaited_;  // must not be recorded again, even once they have completed
+  std::pmr::list<DeviceWait> tokens_;  // those that no wait has borrowed
+  size_t device_waits_under_way_ = 0;
   uint64_t stream_waits_ = 0;
   uint64_t device_waits_ = 0;
 };

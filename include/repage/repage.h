@@ -137,8 +137,9 @@ REPAGE_API repage_status repage_record_stream(repage_allocator* allocator, void*
  * event on it later. It does not wait. The stream's live blocks stay valid; if you use one again, free it
  * with repage_free_on. */
 REPAGE_API repage_status repage_forget_stream(repage_allocator* allocator, repage_stream stream);
-/* Gives idle memory back to the driver, until at most `keep` idle bytes remain. It waits for streams that were
- * recorded on freed blocks, and for other streams that freed blocks only if a page can become idle by it. */
+/* Gives idle memory back to the driver, until at most `keep` idle bytes remain. It waits for streams that
+ * were recorded on freed blocks, and for other streams that freed blocks only if a page can become idle by
+ * it. */
 REPAGE_API repage_status repage_trim(repage_allocator* allocator, size_t keep);
 /* Maps `bytes` of idle memory for a pool now, so that later requests find it ready. NULL is the default
  * pool. */

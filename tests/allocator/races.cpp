@@ -12,6 +12,7 @@ namespace repage::test {
 namespace {
 
 repage_allocator* allocator = nullptr;
+repage_pool* shared_sleeper = nullptr;
 repage_buffer* buffer = nullptr;
 CUstream buffer_stream = nullptr;
 std::atomic<void*> evictable{nullptr};
@@ -68,6 +69,13 @@ void resize(CUstream /*own*/) {
 
 void prepare(CUstream /*own*/) { fits(repage_buffer_prepare(buffer, 6 * kMiB, buffer_stream)); }
 
+void nap(CUstream stream) {
+  ok(repage_pool_sleep(allocator, shared_sleeper, REPAGE_SLEEP_KEEP));
+  fits(repage_pool_wake(allocator, shared_sleeper));
+  ok(repage_free(allocator, try_block(5 * kMiB, stream)));
+  ok(repage_trim(allocator, 0));
+}
+
 // Naming a foreign pointer asks every allocator, while others come and go.
 void misuse(CUstream /*own*/) {
   repage_allocator* other = nullptr;
@@ -88,10 +96,12 @@ void race() {
   ok(repage_fw_set_miss_hook(allocator, yield, nullptr));
   ok(repage_buffer_create(allocator, nullptr, 8 * kMiB, &buffer));
   buffer_stream = new_stream();
+  ok(repage_pool_create(allocator, nullptr, &shared_sleeper));
+  try_block(3 * kMiB, buffer_stream, shared_sleeper);
   std::vector<std::jthread> threads;
-  threads.reserve(9);
+  threads.reserve(11);
   for (const auto job :
-       {crowd, crowd, use_own_source, use_own_source, share, resize, prepare, misuse, misuse}) {
+       {crowd, crowd, use_own_source, use_own_source, share, resize, prepare, nap, nap, misuse, misuse}) {
     threads.emplace_back([job] {
       ok(cuCtxSetCurrent(primary_context(0)));
       CUstream stream = new_stream();

@@ -32,6 +32,23 @@ TEST_F(Sleep, EveryByteComesBackWhileOtherPagesMove) {
   EXPECT_TRUE(holds(pin, 4 * kMiB, 1));
 }
 
+TEST_F(Sleep, AWakeAsksTheProgramToEvict) {
+  start(32 * kMiB);
+  repage_pool* pool = new_pool();
+  get(20 * kMiB, first, pool);
+  ok(repage_pool_sleep(allocator, pool, REPAGE_SLEEP_KEEP));
+  EXPECT_EQ(sim_read_counters().pinned_bytes, 20 * kMiB);
+  std::pair other(allocator, new_pool());
+  get(20 * kMiB, first, other.second);
+  const auto put_other_to_sleep = [](void* user, repage_pool*, size_t shortfall) -> int {
+    const auto [owner, sleeper] = *static_cast<decltype(other)*>(user);
+    return shortfall == 8 * kMiB && repage_pool_sleep(owner, sleeper, REPAGE_SLEEP_DISCARD) == REPAGE_OK;
+  };
+  ok(repage_set_evict_callback(allocator, put_other_to_sleep, &other));
+  ok(repage_pool_wake(allocator, pool));
+  EXPECT_EQ(sim_read_counters().pinned_bytes, 0U);
+}
+
 TEST_F(Sleep, AWakeWithTooLittleMemoryKeepsTheContentsAndCanBeTriedAgain) {
   start(32 * kMiB);
   repage_pool* pool = new_pool();

@@ -25,6 +25,10 @@ class Tracker : public testing::Test {
   Timeline& timeline_of(CUstream handle, bool transient = false) {
     return tracker->timeline_for(handle, 0, {}, transient);
   }
+  void run(Wait wait) {
+    wait.run();
+    tracker->finish(wait);
+  }
   std::vector<BlockKey> finished() {
     std::vector<BlockKey> blocks;
     tracker->finish_deferred_frees([&](BlockKey block) { blocks.push_back(block); });
@@ -54,9 +58,9 @@ TEST_F(Tracker, WithSeparateStreamsOnlyADeviceWaitLetsItPass) {
   Timeline& timeline = timeline_of(stream);
   const Epoch epoch = timeline.stamp();
   tracker->close(timeline);
-  tracker->wait(timeline);
+  run(tracker->prepare_wait(timeline));
   EXPECT_FALSE(timeline.has_passed(epoch));
-  tracker->wait_for_device(true, WaitFor::kFreedMemory);
+  run(tracker->prepare_device_wait(true, WaitFor::kFreedMemory));
   EXPECT_TRUE(timeline.has_passed(epoch));
   EXPECT_TRUE(StreamTracker::is_disposable(timeline));
 }
@@ -77,9 +81,9 @@ TEST_F(Tracker, AFreeWaitsForEveryRecordedStream) {
   EXPECT_FALSE(tracker->record_use(&block, one, false));
   EXPECT_TRUE(tracker->record_use(&block, other, false));
   tracker->defer_free(&block);
-  tracker->wait(one);
+  run(tracker->prepare_wait(one));
   EXPECT_TRUE(finished().empty());
-  tracker->wait(other);
+  run(tracker->prepare_wait(other));
   EXPECT_EQ(finished(), std::vector<BlockKey>{&block});
   EXPECT_EQ(one.users() + other.users(), 0U);
   tracker->validate({});
