@@ -102,13 +102,14 @@ def step(): kept = torch.empty(6 << 28, device="cuda"); torch.empty(6 << 28, dev
 
 step()
 print(torch.cuda.memory_allocated() >> 30)
-import sys, traceback; traceback.clear_frames(sys.last_traceback)
+1/0
+import gc; _ = gc.collect()
 print(torch.cuda.memory_allocated() >> 30)
 """
     done = run_python(["-i"], input=session, repage=True)
     assert done.stdout.split() == ["6", "0"]
-    advice = re.findall("`(.*)`", done.stderr)
-    assert advice == ['import repage; repage.configure("spill:auto")', session.splitlines()[5]]
+    advice = re.findall("`(.*?)`", done.stderr)
+    assert advice == ['import repage; repage.configure("spill:auto")', *session.splitlines()[5:7]]
     assert "6.00 GiB 100%  the rest" in done.stderr
 
 

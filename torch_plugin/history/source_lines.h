@@ -4,6 +4,7 @@
 // C++ frames too, which takes seconds. So this reads the thread's Python frames as the block is allocated.
 #pragma once
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -99,7 +100,7 @@ class SourceLines {
     static thread_local bool native = false;
     if (native && !always) return &kNoPython;
     const Site* site = instance_.load()->find_site();
-    native = site == &kNoPython && gettid() != getpid();
+    native = site == &kNoPython && syscall(SYS_gettid) != getpid();
     return site;
   }
 

@@ -11,15 +11,21 @@ import linecache
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 from repage._torch import records
 from repage._units import format_bytes
 
+# traceback.clear_frames() is not enough, since IPython has made each frame keep a copy of its variables.
 _KEPT_BY_THE_TRACEBACK = (
-    "In an interactive session this traceback keeps the failed call's tensors alive. To free them, run "
-    "`import sys, traceback; traceback.clear_frames(sys.last_traceback)`."
+    "In an interactive session this traceback keeps the failed call's tensors alive. To free them, replace "
+    "it with another by running `1/0`, and then run `import gc; _ = gc.collect()`."
 )
+
+# A retry loop or a server may log the traceback of every error that it catches. Those get a breakdown only
+# while the searches stay within this budget.
+_SECONDS_AT_ONCE, _SHARE_OF_TIME = 1.0, 0.02
 
 when_shown: list[Callable[[], None]] = []
 last_shown = ""  # the last error that got a breakdown, with it
@@ -32,35 +38,54 @@ def install() -> None:
 
 def print_if_not_shown() -> None:
     """For an error that ended the program through its own excepthook, or on Python 3.10 (it has no notes)."""
+    error = _uncaught_error()
+    if error is not None and "__notes__" not in vars(error) and hasattr(error, "__notes__"):
+        print(vars(error)["__notes__"][0], file=sys.stderr)
+
+
+def _uncaught_error() -> BaseException | None:
+    """The out-of-memory error that is, or caused, the last exception that nothing caught."""
     error, seen = getattr(sys, "last_value", None), set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
+    while isinstance(error, BaseException) and id(error) not in seen:
         if isinstance(error, sys.modules["torch"].OutOfMemoryError):
-            if "__notes__" not in vars(error) and hasattr(error, "__notes__"):
-                print(vars(error)["__notes__"][0], file=sys.stderr)
-            return
+            return error
+        seen.add(id(error))
         error = error.__cause__ or error.__context__
+    return None
 
 
 class _NotesOnDemand:
     """Like functools.cached_property, but absent from errors that did not lately come from Repage."""
 
+    def __init__(self) -> None:
+        self._paid_until = 0.0  # the time by which past searches will have been within their share
+
     def __get__(self, error: BaseException | None, owner: type) -> list[str]:
-        global last_shown
         if error is None or not (failure := records.find_failure(str(error))).message:
             raise AttributeError("__notes__")
-        try:
-            note = _breakdown(failure)
-        except Exception as problem:
-            # It runs the code of tensor subclasses, and must not hide the real error.
-            note = f"Repage could not break live memory down: {problem!r}"
-        notes = vars(error)["__notes__"] = [note]
-        if records.is_interactive():
-            notes += [*_lines_of_cells(failure.message), _KEPT_BY_THE_TRACEBACK]
-        last_shown = f"{failure.message}\n{note}"
-        for listener in when_shown:
-            listener()
+        start = time.monotonic()
+        over_budget = (self._paid_until - start) * _SHARE_OF_TIME > _SECONDS_AT_ONCE
+        if over_budget and error is not _uncaught_error():
+            raise AttributeError("__notes__")
+        notes = _add_notes(error, failure)
+        self._paid_until = max(self._paid_until, start) + (time.monotonic() - start) / _SHARE_OF_TIME
         return notes
+
+
+def _add_notes(error: BaseException, failure: records.Failure) -> list[str]:
+    global last_shown
+    try:
+        note = _breakdown(failure)
+    except Exception as problem:
+        # It runs the code of tensor subclasses, and must not hide the real error.
+        note = f"Repage could not break live memory down: {problem!r}"
+    notes = vars(error)["__notes__"] = [note]
+    if records.is_interactive():
+        notes += [*_lines_of_cells(failure.message), _KEPT_BY_THE_TRACEBACK]
+    last_shown = f"{failure.message}\n{note}"
+    for listener in when_shown:
+        listener()
+    return notes
 
 
 def _lines_of_cells(message: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import inspect
+import itertools
 import pickle
 import re
 import subprocess
@@ -19,7 +20,7 @@ from pytest import raises
 from runner import standard_error
 
 import repage
-from repage._torch import adapter, error_note, records
+from repage._torch import adapter, error_note, records, tensor_kinds
 
 # An allocator for a MemPool whose segments have addresses and nothing behind them, as in vLLM's sleep mode.
 _SLEEPING_SOURCE = """
@@ -148,8 +149,18 @@ def a_caught_error_searches_no_objects_and_decodes_no_stack():
     assert not search.called and not decode.called
 
 
+def logging_every_error_has_a_budget_but_an_uncaught_one_is_always_explained():
+    repage.install()
+    with mock.patch.object(error_note, "time", mock.Mock(monotonic=itertools.count(0, 0.25).__next__)):
+        explained = [bool(_kinds(_error())) for _ in range(20)]
+        assert explained == [True] * 5 + [False] * 15
+        sys.last_value = _error()
+        assert _kinds(sys.last_value)
+
+
 def notes_work_as_ever_and_each_error_gets_its_own_figures():
     repage.install()
+    error_note._SECONDS_AT_ONCE = float("inf")
     older, _kept = _error(), block(MIB)
     latest, made_up = _error(), torch.OutOfMemoryError("CUDA out of memory.")
     assert (_kinds(older)["the rest"], _kinds(latest)["the rest"]) == ("0 bytes", "1.00 MiB")
@@ -183,12 +194,11 @@ def the_breakdown_comes_at_exit_if_the_programs_excepthook_left_it_out():
 def the_search_does_not_disturb_a_thread_that_builds_a_tuple():
     repage.install()
     sys.setswitchinterval(1e-5)
-    searches = []
     with ThreadPoolExecutor() as pool:
-        searching = pool.submit(lambda: [searches.append(_kinds(_error())) for _ in range(3)])
+        searching = pool.submit(lambda: [tensor_kinds.addresses_by_kind() for _ in range(3)])
         while not searching.done():
             tuple(number for number in range(1000))
-    assert len(searches) == 3
+    assert len(searching.result()) == 3
 
 
 def with_history_the_error_sums_by_the_users_line():
