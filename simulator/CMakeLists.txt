@@ -17,11 +17,16 @@ add_library(repage_sim_nvml SHARED nvml.cpp)
 target_link_libraries(repage_sim_nvml PRIVATE repage_sim)
 set_target_properties(repage_sim_nvml PROPERTIES OUTPUT_NAME nvidia-ml INSTALL_RPATH "$ORIGIN")
 
+add_library(repage_sim_cudnn SHARED cudnn.cpp)
+target_link_options(repage_sim_cudnn PRIVATE -Wl,--no-as-needed)
+target_link_libraries(repage_sim_cudnn PRIVATE repage_sim)
+set_target_properties(repage_sim_cudnn PROPERTIES OUTPUT_NAME cudnn SUFFIX ".so.9" INSTALL_RPATH "$ORIGIN")
+
 # The files carry their full names, since a wheel can hold no links.
 set_target_properties(repage_sim repage_sim_nvml PROPERTIES
   SUFFIX ".so.1" CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-install(TARGETS repage_sim repage_sim_nvml
+install(TARGETS repage_sim repage_sim_nvml repage_sim_cudnn
   LIBRARY DESTINATION repage/native/simulator COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES include/simulator/control.h
   DESTINATION repage/native/include/simulator COMPONENT python EXCLUDE_FROM_ALL)

@@ -5,6 +5,14 @@
 #include "simulator/driver/entry.h"
 
 namespace sim {
+namespace {
+
+void submit_kernel(CUstream stream, const Work& work) {
+  the<Captures>().submit(the<Contexts>().stream(stream), work);
+  ++counters().kernels;
+}
+
+}  // namespace
 
 CUresult launch_kernel(CUstream stream, std::span<const void* const> pointers) {
   return enter("cuLaunchKernel", [&] {
@@ -14,9 +22,12 @@ CUresult launch_kernel(CUstream stream, std::span<const void* const> pointers) {
         work.uses.push_back({to_number(pointer), 1, Use::Mode::kUnknown});
       }
     }
-    the<Captures>().submit(the<Contexts>().stream(stream), work);
-    ++counters().kernels;
+    submit_kernel(stream, work);
   });
+}
+
+CUresult launch_work(CUstream stream, const Work& work) {
+  return enter("cuLaunchKernel", [&] { submit_kernel(stream, work); });
 }
 
 SIM_EXPORT CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "simulator/core/base.h"
+#include "simulator/core/work.h"
 
 namespace sim {
 
@@ -11,5 +11,8 @@ namespace sim {
 // is pending, and be so whenever a graph replays it. The others are ignored, as unused arguments may hold
 // anything.
 CUresult launch_kernel(CUstream stream, std::span<const void* const> pointers);
+
+// For a kernel whose reads and writes are known, and so are checked for races too.
+CUresult launch_work(CUstream stream, const Work& work);
 
 }  // namespace sim

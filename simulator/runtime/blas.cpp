@@ -1,23 +1,15 @@
-// As much of cuBLAS and cuBLASLt as PyTorch calls. Each routine is a kernel on the handle's stream.
-// They are declared here, with untyped pointers, so that the build needs no cuBLAS headers.
-#include <array>
+// As much of cuBLAS and cuBLASLt as PyTorch and ONNX Runtime call, except for the matrix products, which are
+// in products.cpp. Each routine is a kernel on the handle's stream.
+#include "simulator/runtime/blas.h"
 
 #include "simulator/driver/kernels.h"
-#include "simulator/runtime/runtime.h"
 
 namespace sim {
 namespace {
 
-using Data = const void*;
-constexpr int kBlasSuccess = 0;
-constexpr int kBlasExecutionFailed = 13;
-
-template <class... Operands>
-int run_routine(cudaStream_t stream, Operands... operands) {
-  const std::array<Data, sizeof...(Operands)> pointers{operands...};
-  if (bind_context() != CUDA_SUCCESS || launch_kernel(stream, pointers) != CUDA_SUCCESS)
-    return kBlasExecutionFailed;
-  return kBlasSuccess;
+int run_routine(cudaStream_t stream) {
+  return bind_context() == CUDA_SUCCESS && launch_kernel(stream, {}) == CUDA_SUCCESS ? kBlasSuccess
+                                                                                     : kBlasExecutionFailed;
 }
 
 int give(int* result, int value) {
@@ -26,10 +18,6 @@ int give(int* result, int value) {
 }
 
 }  // namespace
-
-struct BlasHandle {
-  cudaStream_t stream = nullptr;
-};
 
 SIM_EXPORT int cublasCreate_v2(BlasHandle** handle) {
   *handle = new BlasHandle;
@@ -41,6 +29,10 @@ SIM_EXPORT int cublasDestroy_v2(BlasHandle* handle) {
   return kBlasSuccess;
 }
 
+SIM_EXPORT int cublasLtCreate(BlasHandle** handle) { return cublasCreate_v2(handle); }
+
+SIM_EXPORT int cublasLtDestroy(BlasHandle* handle) { return cublasDestroy_v2(handle); }
+
 SIM_EXPORT int cublasSetStream_v2(BlasHandle* handle, cudaStream_t stream) {
   handle->stream = stream;
   return kBlasSuccess;
@@ -49,26 +41,6 @@ SIM_EXPORT int cublasSetStream_v2(BlasHandle* handle, cudaStream_t stream) {
 SIM_EXPORT int cublasGetMathMode(BlasHandle*, int* mode) { return give(mode, 0); }
 
 SIM_EXPORT int cublasGetPointerMode_v2(BlasHandle*, int* mode) { return give(mode, 0); }
-
-SIM_EXPORT int cublasGemmEx(BlasHandle* handle, int, int, int, int, int, Data, Data a, int, int, Data b, int,
-                            int, Data, Data c) {
-  return run_routine(handle->stream, a, b, c);
-}
-
-SIM_EXPORT int cublasSgemmEx(BlasHandle* handle, int, int, int, int, int, Data, Data a, int, int, Data b, int,
-                             int, Data, Data c) {
-  return run_routine(handle->stream, a, b, c);
-}
-
-SIM_EXPORT int cublasGemmStridedBatchedEx(BlasHandle* handle, int, int, int, int, int, Data, Data a, int, int,
-                                          int64_t, Data b, int, int, int64_t, Data, Data c) {
-  return run_routine(handle->stream, a, b, c);
-}
-
-SIM_EXPORT int cublasLtMatmul(Data, Data, Data, Data a, Data, Data b, Data, Data, Data c, Data, Data d, Data,
-                              Data, Data /*workspace*/, size_t, cudaStream_t stream) {
-  return run_routine(stream, a, b, c, d);
-}
 
 SIM_EXPORT int cublasLtMatmulAlgoGetHeuristic(Data, Data, Data, Data, Data, Data, Data, int, void*,
                                               int* found) {
@@ -90,20 +62,16 @@ SIM_BLAS_ROUTINE(cublasCdotc_v2)
 SIM_BLAS_ROUTINE(cublasCdotu_v2)
 SIM_BLAS_ROUTINE(cublasZdotc_v2)
 SIM_BLAS_ROUTINE(cublasZdotu_v2)
+SIM_BLAS_ROUTINE(cublasScopy_v2)
+SIM_BLAS_ROUTINE(cublasSscal_v2)
 
-#define SIM_BLAS_TYPE(T)                                                                                    \
-  SIM_EXPORT int cublas##T##gemm_v2(BlasHandle* handle, int, int, int, int, int, Data, Data a, int, Data b, \
-                                    int, Data, Data c) {                                                    \
-    return run_routine(handle->stream, a, b, c);                                                            \
-  }                                                                                                         \
-  SIM_EXPORT int cublas##T##gemmStridedBatched(BlasHandle* handle, int, int, int, int, int, Data, Data a,   \
-                                               int, int64_t, Data b, int, int64_t, Data, Data c) {          \
-    return run_routine(handle->stream, a, b, c);                                                            \
-  }                                                                                                         \
-  SIM_BLAS_ROUTINE(cublas##T##gemv_v2)                                                                      \
-  SIM_BLAS_ROUTINE(cublas##T##trsm_v2)                                                                      \
-  SIM_BLAS_ROUTINE(cublas##T##trsmBatched)                                                                  \
-  SIM_BLAS_ROUTINE(cublas##T##getrfBatched)
+#define SIM_BLAS_TYPE(T)                    \
+  SIM_BLAS_ROUTINE(cublas##T##geam)         \
+  SIM_BLAS_ROUTINE(cublas##T##gemv_v2)      \
+  SIM_BLAS_ROUTINE(cublas##T##trsm_v2)      \
+  SIM_BLAS_ROUTINE(cublas##T##trsmBatched)  \
+  SIM_BLAS_ROUTINE(cublas##T##getrfBatched) \
+  SIM_BLAS_ROUTINE(cublas##T##getriBatched)
 SIM_BLAS_TYPE(S)
 SIM_BLAS_TYPE(D)
 SIM_BLAS_TYPE(C)

@@ -106,6 +106,14 @@ SIM_EXPORT cudaError_t cudaMemsetAsync(void* pointer, int byte, size_t size, cud
   return with_context(cuMemsetD8Async, to_number(pointer), byte, size, stream);
 }
 
+SIM_EXPORT cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int byte, size_t width, size_t height,
+                                         cudaStream_t stream) {
+  cudaError_t error = cudaSuccess;
+  for (size_t row = 0; row < height && error == cudaSuccess; ++row)
+    error = cudaMemsetAsync(static_cast<char*>(pointer) + row * pitch, byte, width, stream);
+  return error;
+}
+
 SIM_EXPORT cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {
   return with_context(cuIpcGetMemHandle, reinterpret_cast<CUipcMemHandle*>(handle), to_number(pointer));
 }
