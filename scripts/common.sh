@@ -26,6 +26,18 @@ make_venv() {
 
 venv_install() { uv pip install -q --python "$venv/bin/python" "$@"; }
 
+# onnx_runtime_prefix: puts ONNX Runtime's headers and libraries in .venv/onnxruntime, for C++ programs. The
+# libraries are those of the installed onnxruntime-gpu wheel. That has no headers, so they come from conda-forge.
+onnx_runtime_prefix() {
+  local prefix=$venv/onnxruntime wheel
+  command -v micromamba >/dev/null || { echo "ONNX Runtime's headers are installed with micromamba, which is missing." >&2; return 1; }
+  [[ -d $prefix/include ]] || micromamba create -qy -p "$prefix" -c conda-forge --no-deps 'onnxruntime-cpp=1.24.2=*cpu' || return
+  wheel=$(echo "$venv"/lib/python3*/site-packages/onnxruntime/capi)
+  rm -rf "${prefix:?}/lib" && mkdir "$prefix/lib"
+  ln -s "$wheel"/libonnxruntime_providers_{cuda,shared}.so "$prefix/lib"
+  ln -s "$wheel"/libonnxruntime.so.1.* "$prefix/lib/libonnxruntime.so.1"
+}
+
 # use_checkout: Python imports Repage from this checkout, and CMake finds CUDA's headers in .venv.
 use_checkout() {
   export PYTHONPATH=$PWD/python:$PWD/bench

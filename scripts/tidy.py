@@ -30,6 +30,7 @@ def main(build: Path, files: list[Path]) -> int:
     torch = _toolchain.find_torch()
     flags = ["-I.", "-Iinclude", "-Isimulator/include", *_build.compile_flags(torch)]
     flags += [f"-isystem{folder / 'cccl'}" for folder in _toolchain.cuda_includes(torch)]
+    flags.append(f"-isystem{sys.prefix}/onnxruntime/include/onnxruntime/core/session")
     flags.append("-DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE")
 
     def tidy(file: Path) -> int:

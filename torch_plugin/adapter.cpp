@@ -189,8 +189,10 @@ REPAGE_API int repage_adapter_on_torch_settings(const char* text) {
 REPAGE_API int repage_adapter_stats(int device, const char** json) {
   return attempt([&] {
     *json = nullptr;
-    const auto* used = requests->devices.count() == 0 ? nullptr : requests->devices.find(device);
-    if (used != nullptr) check(repage_format_stats(used->core, REPAGE_FORMAT_JSON, json));
+    if (requests->devices.count() != 0) std::ignore = requests->devices.find(device);  // refuses a bad index
+    // Another library may have used the device before PyTorch has.
+    if (repage_allocator* core = repage_fw_existing_allocator(device))
+      check(repage_format_stats(core, REPAGE_FORMAT_JSON, json));
   });
 }
 

@@ -33,6 +33,8 @@ repage_status repage_device_allocator(int device, repage_allocator** out) {
   });
 }
 
+repage_allocator* repage_fw_existing_allocator(int device) { return Registry::find(device); }
+
 repage_status repage_configure(repage_allocator* allocator, const char* settings) {
   const char* text = settings ? settings : "";
   return guarded(

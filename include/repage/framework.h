@@ -28,6 +28,8 @@ typedef struct repage_fw_range {
 /* repage_allocate with REPAGE_FW_FROM_TORCH. */
 REPAGE_API repage_status repage_fw_allocate(repage_allocator* allocator, size_t size, repage_stream stream,
                                             void** out);
+/* The device's process-wide allocator if anything has asked for it yet, and otherwise NULL. */
+REPAGE_API repage_allocator* repage_fw_existing_allocator(int device);
 /* The device whose allocator has this address, or -1. It waits for no allocator. */
 REPAGE_API int repage_fw_device_of(const void* pointer);
 /* Frees like repage_free and returns the block's rounded size, or returns 0 at little cost if the allocator
@@ -53,6 +55,13 @@ REPAGE_API repage_status repage_fw_available(repage_allocator* allocator, size_t
 /* Lets `device` reach present, future and imported mappings. Plain segments need cudaDeviceEnablePeerAccess.
  */
 REPAGE_API repage_status repage_fw_enable_peer(repage_allocator* allocator, int device);
+
+/* For a library whose hooks pass only a size or a pointer, and which does all its work on the default stream.
+ * The function for a device allocates from its process-wide allocator, and throws std::runtime_error if it
+ * cannot. Only the first 32 devices have one; others give NULL. The free serves all devices. */
+typedef void* (*repage_fw_allocate_hook)(size_t size);
+REPAGE_API repage_fw_allocate_hook repage_fw_allocate_hook_for(int device);
+REPAGE_API void repage_fw_free_hook(void* pointer);
 
 /* ---- Pools ---- */
 

@@ -21,6 +21,8 @@
 namespace repage {
 inline namespace v1 {
 
+class Allocator;
+
 // A group of blocks and buffers with its own name, budget and statistics. Get one from an Allocator.
 class Pool {
  public:
@@ -67,6 +69,9 @@ class Pool {
     return stats;
   }
 
+  // The allocator that the pool belongs to.
+  Allocator allocator() const;
+
   // The handles to pass to the C interface. The default pool's is null.
   repage_pool* handle() const noexcept { return owner_->handle(); }
   repage_allocator* allocator_handle() const noexcept { return owner_->allocator(); }
@@ -94,6 +99,8 @@ class Allocator {
   static Allocator process_wide(int device) {
     return Allocator(detail::AllocatorOwner::process_wide(device));
   }
+
+  int device() const noexcept { return owner_->device(); }
 
   const Pool& default_pool() const noexcept { return default_pool_; }
 
@@ -150,6 +157,7 @@ class Allocator {
   repage_allocator* handle() const noexcept { return owner_->handle(); }
 
  private:
+  friend class Pool;
   explicit Allocator(std::shared_ptr<detail::AllocatorOwner> owner)
       : owner_(std::move(owner)), default_pool_(std::make_shared<detail::PoolOwner>(owner_)) {}
 
@@ -171,6 +179,8 @@ class Allocator {
   std::shared_ptr<detail::AllocatorOwner> owner_;
   Pool default_pool_;
 };
+
+inline Allocator Pool::allocator() const { return Allocator(owner_->allocator_owner()); }
 
 }  // namespace v1
 }  // namespace repage

@@ -2,7 +2,11 @@
 
 import os
 import re
+import runpy
 import subprocess
+import sys
+import sysconfig
+import types
 from pathlib import Path
 
 import pytest
@@ -45,13 +49,45 @@ def cuda_headers():
 
 @pytest.fixture(scope="session")
 def build_project(run, prefix, tmp_path_factory):
-    """build_project(source, **cmake_variables) -> the build folder of a project that uses the package."""
+    """build_project(source, *other_prefixes, **cmake_variables) -> the build folder of a user's project."""
 
-    def build(source, **variables):
+    def build(source, *others, **variables):
         folder = tmp_path_factory.mktemp(source.name)
         definitions = [f"-D{name}={value}" for name, value in variables.items()]
-        run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *definitions)
+        prefixes = ";".join(map(str, [prefix, *others]))
+        run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefixes}", *definitions)
         run("cmake", "--build", folder)
         return folder
 
     return build
+
+
+@pytest.fixture(scope="session")
+def onnx_runtime():
+    """The folder in which scripts/setup has put ONNX Runtime's headers and libraries."""
+    folder = Path(sys.prefix, "onnxruntime")
+    if not folder.exists():
+        pytest.skip("scripts/setup needs micromamba to install ONNX Runtime's headers")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def onnx_models():
+    return types.SimpleNamespace(**runpy.run_path(ROOT / "tests/onnx_runtime/models.py"))
+
+
+@pytest.fixture(scope="session")
+def cuda_wheels():
+    """The folder of NVIDIA's wheels. ONNX Runtime's CUDA provider links cuBLAS and cuRAND from there."""
+    return Path(sysconfig.get_path("purelib"), "nvidia/cu13")
+
+
+@pytest.fixture(scope="session")
+def onnx_environment(child_environment, cuda_wheels):
+    """Like child_environment, for a C++ program that loads ONNX Runtime."""
+
+    def environment(**device):
+        variables = child_environment(**device)
+        return variables | {"LD_LIBRARY_PATH": f"{variables['LD_LIBRARY_PATH']}:{cuda_wheels}/lib"}
+
+    return environment

@@ -31,8 +31,10 @@ namespace detail {
 
 class AllocatorOwner {
  public:
-  explicit AllocatorOwner(const repage_options& options) { check(repage_create(&options, &handle_)); }
-  explicit AllocatorOwner(int device) { check(repage_device_allocator(device, &handle_)); }
+  explicit AllocatorOwner(const repage_options& options) : device_(options.device) {
+    check(repage_create(&options, &handle_));
+  }
+  explicit AllocatorOwner(int device) : device_(device) { check(repage_device_allocator(device, &handle_)); }
   AllocatorOwner(const AllocatorOwner&) = delete;
   AllocatorOwner& operator=(const AllocatorOwner&) = delete;
   ~AllocatorOwner() { report(repage_destroy(handle_)); }
@@ -49,6 +51,7 @@ class AllocatorOwner {
   }
 
   repage_allocator* handle() const noexcept { return handle_; }
+  int device() const noexcept { return device_; }
 
   void on_shortage(EvictCallback callback) {
     // After the swap below, `shared` holds the old callback. It is declared before the lock so that it is
@@ -78,6 +81,7 @@ class AllocatorOwner {
   repage_allocator* handle_ = nullptr;
   std::mutex mutex_;
   std::shared_ptr<const EvictCallback> callback_;  // Shared, so that it can be replaced while it runs.
+  int device_;
 };
 
 class PoolOwner {
@@ -96,6 +100,7 @@ class PoolOwner {
 
   repage_allocator* allocator() const noexcept { return allocator_->handle(); }
   repage_pool* handle() const noexcept { return handle_; }
+  const std::shared_ptr<AllocatorOwner>& allocator_owner() const noexcept { return allocator_; }
 
  private:
   std::shared_ptr<AllocatorOwner> allocator_;

@@ -30,7 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
         settings = [os.environ.get("REPAGE_CONF", "").strip(", "), _spill_setting(arguments.spill)]
         environment["REPAGE_CONF"] = ",".join(filter(None, settings))
     # One clear error now is better than one from each rank later. A launcher may have a torch of its own.
-    if job[0] == sys.executable or importlib.util.find_spec("torch"):
+    needs_torch = job[0] == sys.executable and not importlib.util.find_spec("onnxruntime")
+    if needs_torch or importlib.util.find_spec("torch"):
         _build.adapter()
     _launch.become(job, environment)
 

@@ -1,44 +1,15 @@
-"""Runs at the start of every Python under `repage run`, and waits for it to import torch.
+"""Runs at the start of every Python under `repage run`, and waits for it to import torch or onnxruntime.
 
-A process that never does must pay nothing, so this imports only what the interpreter has already loaded.
+A process that does neither must pay nothing, so this imports only what the interpreter has already loaded.
 It need not be the Python that Repage is installed for.
 """
 
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
+from _repage_watcher import after_import  # type: ignore[import-not-found]
 
 _HERE = os.path.dirname(__file__)
-
-
-class _TorchWatcher:
-    """An import finder that lets the others find torch, and acts once torch's own code has run."""
-
-    def find_spec(
-        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
-    ) -> "ModuleSpec | None":
-        if name != "torch":
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
-        spec = next(filter(None, specs), None)
-        # Libraries look torch up without importing it, so the watcher stays until the module is executed.
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_then_call_hook(module: "ModuleType") -> None:
-                execute(module)
-                if module.__name__ == "torch" and self in sys.meta_path:
-                    sys.meta_path.remove(self)
-                    _call_hook()
-
-            spec.loader.exec_module = execute_then_call_hook  # type: ignore[method-assign]
-        return spec
 
 
 def _call_hook() -> None:
@@ -51,6 +22,13 @@ def _call_hook() -> None:
     if package:
         _import_package(package)
     getattr(importlib.import_module(module), function)()
+
+
+def _adopt_onnx_runtime() -> None:
+    _import_package(os.path.dirname(_HERE))
+    from repage.allocators import onnxruntime
+
+    onnxruntime.install()
 
 
 def _import_package(folder: str) -> None:
@@ -76,7 +54,7 @@ def _run_the_users_sitecustomize() -> None:
 
 
 sys.path[:] = [entry for entry in sys.path if entry != _HERE]
-sys.meta_path.insert(0, _TorchWatcher())
-if "torch" in sys.modules:  # a .pth file has imported it
-    _call_hook()
+del sys.modules["_repage_watcher"]
+after_import("torch", _call_hook)
+after_import("onnxruntime", _adopt_onnx_runtime)
 _run_the_users_sitecustomize()

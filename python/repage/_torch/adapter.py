@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from repage import _build, _stats
 from repage._torch import error_note, records
+from repage.allocators import onnxruntime
 
 _installed = False
 _configured: list[str] = []  # what configure() was given, oldest first
@@ -22,6 +23,7 @@ def install(by_command: bool = False) -> None:
         records.start(_call, by_command)
         error_note.install()
         _pass_on_torch_settings()
+        onnxruntime.install()
     # A spawned child gets a copy of this, and unpickles it before its target's arguments. Those may hold CUDA
     # tensors, which only Repage can open.
     multiprocessing.current_process()._config["repage"] = _InstallWhenUnpickled()  # type: ignore[attr-defined]

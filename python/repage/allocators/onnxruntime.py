@@ -1,0 +1,156 @@
+"""Puts ONNX Runtime's CUDA sessions on Repage. `repage run` and `repage.install()` do this themselves.
+
+The only hook that its Python package has is the provider option `gpu_external_alloc`. A session that has it
+does all its work on the default stream, so its blocks are allocated on that stream too.
+"""
+
+import contextlib
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from repage._startup._repage_watcher import after_import
+from repage.allocators import _native
+
+__all__ = ["install"]
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_ALLOC, _FREE = "gpu_external_alloc", "gpu_external_free"
+# ONNX Runtime refuses, or would ignore, each of these beside an external allocator.
+_NEED_THE_ARENA = ("user_compute_stream", "enable_cuda_graph", "gpu_mem_limit", "gpu_device_mem_limit")
+_UNSET = ("", "0", "false", str(2**64 - 1))
+_SHRINKAGE = "memory.enable_memory_arena_shrinkage"
+_RUNS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
+
+
+@functools.cache
+def install() -> None:
+    """Makes the CUDA sessions that are created from now on use Repage. It does not import onnxruntime."""
+    after_import("onnxruntime", _wrap_sessions)
+
+
+def _wrap_sessions() -> None:
+    runtime = sys.modules["onnxruntime"]
+    # The name may also be that of a build without CUDA, a stand-in, or a user's folder.
+    if _CUDA not in getattr(runtime, "get_available_providers", list)():
+        return
+    session = runtime.InferenceSession
+    # Every way to make or remake a session passes through this method.
+    session._create_inference_session = _creating_on_repage(session._create_inference_session)
+    for name in _RUNS:
+        setattr(session, name, _without_shrinkage(getattr(session, name)))
+
+
+def _creating_on_repage(create: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(create)
+    def create_on_repage(
+        session: Any, providers: Any, provider_options: Any, *rest: Any, **named: Any
+    ) -> None:
+        session._on_repage = False
+        chosen = _options_by_provider(providers, provider_options)
+        if _CUDA not in chosen:
+            return create(session, providers, provider_options, *rest, **named)
+
+        def create_with(hooks: dict[str, str]) -> bool:
+            options = chosen | {_CUDA: chosen[_CUDA] | hooks}
+            create(session, list(options), list(options.values()), *rest, **named)
+            return _CUDA in session.get_providers()
+
+        if chosen[_CUDA].get(_FREE) == str(_native.free_hook()):  # copied from another session's options
+            chosen[_CUDA] |= {_ALLOC: "0", _FREE: "0"}
+        if (
+            _is_set(chosen[_CUDA], _ALLOC)
+            or _entry(session._sess_options, "session.use_env_allocators") == "1"
+        ):
+            create_with({})
+            return None
+        obstacle = _obstacle(chosen)
+        if obstacle is None:
+            # ONNX Runtime answers a failure by using the CPU, and ours must never be the cause of that.
+            try:
+                with _no_memory_pattern(session):
+                    session._on_repage = create_with(_hooks(chosen[_CUDA]))
+                obstacle = "the CUDA provider did not start"
+            except Exception as error:
+                obstacle = str(error)
+        if not session._on_repage and create_with({}):
+            message = f"This ONNX Runtime session keeps an arena of its own, outside Repage: {obstacle}."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return None
+
+    return create_on_repage
+
+
+def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, dict[str, str]]:
+    """Empty if the arguments are wrong, which ONNX Runtime then reports itself."""
+    from onnxruntime.capi import onnxruntime_inference_collection as sessions
+
+    available = sys.modules["onnxruntime"].get_available_providers()
+    try:
+        names, options = sessions.check_and_normalize_provider_args(providers, provider_options, available)
+    except ValueError:
+        return {}
+    return dict(zip(names, options, strict=True))
+
+
+def _is_set(options: dict[str, str], name: str) -> bool:
+    return options.get(name, "").strip().lower() not in _UNSET
+
+
+def _obstacle(chosen: dict[str, dict[str, str]]) -> str | None:
+    """Why a session with these providers cannot take an external allocator, if it cannot."""
+    reasons = [f"it sets {name}" for name in _NEED_THE_ARENA if _is_set(chosen[_CUDA], name)]
+    reasons += [f"{name} has streams of its own" for name in chosen if name not in (_CUDA, _CPU)]
+    return ", and ".join(reasons) or None
+
+
+def _hooks(options: dict[str, str]) -> dict[str, str]:
+    device = int(options.get("device_id", 0))
+    if (allocate := _native.allocate_hook(device)) is None:
+        raise ValueError(f"Repage has no hook for device {device}")
+    return {_ALLOC: str(allocate), _FREE: str(_native.free_hook())}
+
+
+def _entry(options: Any, key: str) -> str:
+    """An entry of a session's or a run's options. Both raise an error for one that is not set."""
+    read = getattr(options, "get_session_config_entry", None) or getattr(
+        options, "get_run_config_entry", None
+    )
+    try:
+        return read(key) if read else ""
+    except RuntimeError:
+        return ""
+
+
+@contextlib.contextmanager
+def _no_memory_pattern(session: Any) -> Iterator[None]:
+    """A memory pattern is one block for a whole run, and can be larger than its tensors ever are together.
+
+    The arena does without it when it does not fit. An error from an external allocator ends the run instead.
+    """
+    given = session._sess_options
+    session._sess_options = options = given or sys.modules["onnxruntime"].SessionOptions()
+    before, options.enable_mem_pattern = options.enable_mem_pattern, False
+    try:
+        yield
+    finally:
+        options.enable_mem_pattern = before
+        if not session._on_repage:
+            session._sess_options = given
+
+
+def _without_shrinkage(run: Callable[..., Any]) -> Callable[..., Any]:
+    """A run fails if it asks to shrink a GPU arena that is not there, so this takes that request out."""
+    run_options = sys.modules["onnxruntime"].RunOptions
+
+    @functools.wraps(run)
+    def run_without_shrinkage(session: Any, *arguments: Any, **named: Any) -> Any:
+        for argument in (*arguments, *named.values()) if getattr(session, "_on_repage", False) else ():
+            if isinstance(argument, run_options) and "gpu" in (arenas := _entry(argument, _SHRINKAGE)):
+                others = (arena for arena in arenas.split(";") if "gpu" not in arena)
+                argument.add_run_config_entry(_SHRINKAGE, ";".join(others))
+        return run(session, *arguments, **named)
+
+    return run_without_shrinkage
