@@ -63,6 +63,8 @@ Request request_of(const repage_request* given) {
   if (request.flags & ~kRequestFlags) {
     fail(REPAGE_INVALID_ARGUMENT, "unknown request flags ", request.flags);
   }
+  if (request.flags & REPAGE_NO_SPILL && request.flags & REPAGE_PREFER_HOST)
+    fail(REPAGE_INVALID_ARGUMENT, "the flags REPAGE_NO_SPILL and REPAGE_PREFER_HOST contradict each other");
   return {request.pool, request.size, std::max(request.alignment, kQuantum), request.stream, request.flags};
 }
 

@@ -59,7 +59,7 @@ repage_status record(repage_allocator* allocator, void* pointer, void* stream, s
   const bool ordinary = request && request->struct_size == sizeof *request &&
                         (request->alignment == 0 ||
                          (request->alignment <= kQuantum && std::has_single_bit(request->alignment))) &&
-                        !(request->flags & ~kRequestFlags);
+                        !(request->flags & ~kHitFlags);
   if (ordinary && hit(allocator, request->pool, request->size, request->stream, request->flags, out))
     return REPAGE_OK;
   return allocate_slowly(allocator, request, out);

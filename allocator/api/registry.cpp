@@ -46,4 +46,9 @@ void Registry::configure(const char* text) {
   settings_ = changed;
 }
 
+bool Registry::spill_is_on() {
+  const std::lock_guard lock(mutex_);
+  return settings().spill > 0;
+}
+
 }  // namespace repage

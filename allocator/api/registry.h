@@ -28,6 +28,7 @@ class Registry {
   bool contains(const repage_allocator* allocator);
   // Changes the settings of all of them, present and future, or of none.
   void configure(const char* text);
+  bool spill_is_on();
 
  private:
   Settings settings() const { return settings_ ? *settings_ : Settings::from_environment(); }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "allocator/base/error.h"
+#include "allocator/base/host_memory.h"
 
 namespace repage {
 namespace {
@@ -89,6 +90,11 @@ bool assign_amount(std::optional<Amount>& field, Text text, Text unset) {
 }
 
 bool assign_spill(Settings& settings, Text text) {
+  settings.spill_is_auto = text == "auto";
+  if (settings.spill_is_auto) {
+    settings.spill = HostMemory::read().share(local_ranks());
+    return true;
+  }
   return assign(settings.spill, toggle(text) == false ? 0 : size(text));
 }
 
@@ -118,7 +124,7 @@ constexpr std::array<Key, 7> kKeys{{
      [](Settings& s, Text v) { return assign_amount(s.limit, v, "none"); }},
     {"slack", "a share from 0% to 100%, or auto",
      [](Settings& s, Text v) { return (s.slack = share(v)) || v == "auto"; }},
-    {"spill", "a size such as 16GiB, or off", assign_spill},
+    {"spill", "a size such as 16GiB, auto or off", assign_spill},
     {"streams", "auto, separate or shared", assign_streams},
     {"validate", "on or off", [](Settings& s, Text v) { return assign(s.validate, toggle(v)); }},
     {"vmm", "auto, on or off", assign_vmm},

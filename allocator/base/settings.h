@@ -25,6 +25,7 @@ struct Settings {
   std::optional<Amount> headroom;  // unset: auto
   std::optional<double> slack;     // unset: auto
   size_t spill = 0;
+  bool spill_is_auto = false;  // then `spill` is this process's share of the host
   VmmMode vmm = VmmMode::kAuto;
   StreamMode streams = StreamMode::kAuto;
   bool validate = false;

@@ -52,8 +52,8 @@ Gpu::Gpu(int ordinal, CUcontext context, VmmMode mode) : context_(ordinal, conte
   if (device_pages_) page_size_ = std::max(page_size_, device_pages_->granularity);
 }
 
-const Probe& Gpu::host_pages() {
-  if (!host_pages_ || !host_pages_->kind) host_pages_ = probe_host_pages(context_, *device_pages_);
+const Probe& Gpu::host_pages(bool may_unmap) {
+  if (!host_pages_ || !host_pages_->kind) host_pages_ = probe_host_pages(context_, *device_pages_, may_unmap);
   return *host_pages_;
 }
 

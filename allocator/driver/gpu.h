@@ -29,8 +29,8 @@ class Gpu {
   bool has_pages() const { return device_pages_.has_value(); }
   size_t page_size() const { return page_size_; }
   bool exportable(Tier tier) const { return kind(tier).exportable(); }
-  // Probed on first use, so not for use in a capture until host_pages_known().
-  const Probe& host_pages();
+  // Probed on first use. In a capture nothing may be unmapped.
+  const Probe& host_pages(bool may_unmap);
   const std::optional<Probe>& host_pages_known() const { return host_pages_; }
   // Lets the CPU read and write host pages. There must be host pages.
   CUmemAccessDesc cpu_access() const { return access_for(kind(Tier::kHost).properties.location); }

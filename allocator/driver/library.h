@@ -44,6 +44,8 @@ namespace repage {
   X(segment_close, cuIpcCloseMemHandle, 4010, CUdeviceptr)                                                \
   X(copy_to_host, cuMemcpyDtoH, 3020, void*, CUdeviceptr, size_t)                                         \
   X(copy_to_device, cuMemcpyHtoD, 3020, CUdeviceptr, const void*, size_t)                                 \
+  X(copy, cuMemcpy, 4000, CUdeviceptr, CUdeviceptr, size_t)                                               \
+  X(stream_wait, cuStreamSynchronize, 2000, CUstream)                                                     \
   X(granularity, cuMemGetAllocationGranularity, 10020, size_t*, const CUmemAllocationProp*,               \
     CUmemAllocationGranularity_flags)                                                                     \
   X(address_reserve, cuMemAddressReserve, 10020, CUdeviceptr*, size_t, size_t, CUdeviceptr,               \

@@ -37,13 +37,14 @@ class Trial {
     if (address_) driver().address_free.undo(address_, size_);
   }
 
-  PageKind run(const CUmemAllocationProp& wanted, int device) {
+  PageKind run(const CUmemAllocationProp& wanted, int device, bool may_unmap) {
     driver().granularity(&size_, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     if (!size_ || (size_ & (size_ - 1))) fail(REPAGE_UNSUPPORTED, "the driver's granularity is ", size_);
-    driver().address_reserve(&address_, size_, size_t{0}, CUdeviceptr{0}, 0ULL);
     const std::array access{access_for(device), access_for(wanted.location)};
     const size_t users = wanted.location.type == CU_MEM_LOCATION_TYPE_DEVICE ? 1 : 2;
     created_ = driver().handle_create.unless_full(&handle_, size_, &wanted, 0ULL);
+    if (created_ && !may_unmap) return {wanted, size_};
+    driver().address_reserve(&address_, size_, size_t{0}, CUdeviceptr{0}, 0ULL);
     mapped_ = created_ && driver().map.unless_full(address_, size_, size_t{0}, handle_, 0ULL);
     if (!mapped_ || !driver().set_access.unless_full(address_, size_, access.data(), users)) {
       fail(REPAGE_OUT_OF_MEMORY, "CUDA out of memory. Tried to allocate ", Bytes{size_},
@@ -65,13 +66,13 @@ struct Candidate {
   CUmemAllocationProp properties;
 };
 
-Probe first_that_works(std::initializer_list<Candidate> candidates, int device) {
+Probe first_that_works(std::initializer_list<Candidate> candidates, int device, bool may_unmap = true) {
   Probe result{{}, "the driver does not offer them"};
   bool full = false;
   for (const Candidate& candidate : candidates) {
     if (!candidate.offered) continue;
     try {
-      result.kind = Trial().run(candidate.properties, device);
+      result.kind = Trial().run(candidate.properties, device, may_unmap);
       return result;
     } catch (const Error& error) {
       result.failure = error.what();
@@ -100,13 +101,13 @@ Probe probe_device_pages(const Context& context) {
                           device);
 }
 
-Probe probe_host_pages(const Context& context, const PageKind& device_pages) {
+Probe probe_host_pages(const Context& context, const PageKind& device_pages, bool may_unmap) {
   const int node = std::max(0, context.attribute(kHostNumaIdAttribute));
   Probe result = first_that_works(
       {{device_pages.exportable(), properties(kHostNumaLocation, node, true, false)},
        {true, properties(kHostNumaLocation, node, false, false)},
        {context.attribute(kHostPagesAttribute) != 0, properties(kHostLocation, 0, false, false)}},
-      context.ordinal());
+      context.ordinal(), may_unmap);
   if (result.kind && result.kind->granularity > device_pages.granularity) {
     return {{}, "its host pages are larger than its device pages"};
   }

@@ -25,9 +25,9 @@ CUmemAccessDesc access_for(CUmemLocation user);
 CUmemAccessDesc access_for(int device);
 
 // Attributes can lie, so both of these make a real mapping, with the richest properties first. They run
-// inside a DriverScope and outside any capture. A full card says nothing about support: it throws
-// REPAGE_OUT_OF_MEMORY.
+// inside a DriverScope. A full card says nothing about support: it throws REPAGE_OUT_OF_MEMORY.
 Probe probe_device_pages(const Context& context);
-Probe probe_host_pages(const Context& context, const PageKind& device_pages);
+// Without `may_unmap`, as in a capture, it only creates a page.
+Probe probe_host_pages(const Context& context, const PageKind& device_pages, bool may_unmap);
 
 }  // namespace repage

@@ -48,7 +48,7 @@ void audit(const View& view) {
     const Pool& pool = pool_of(heap);
     if (pool.paged()) check_pages_under(block, pool, view.pages, totals);
     (pool.paged() ? reserved : in_segments) += block->size();
-    if (block->is_backed()) totals.backed += block->size();
+    if (block->is_backed() && cache_of(block).tier() == Tier::kDevice) totals.backed += block->size();
     if (block->state() == State::kRetired) ++totals.retired;
     if (block->state() != State::kFree && block->state() != State::kHole) ++totals.users[&timeline_of(block)];
     if (block->state() == State::kPending)

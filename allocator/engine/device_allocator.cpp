@@ -23,6 +23,8 @@ DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& 
       reclaimer_(gpu_, segments_, streams_, pools_, retired_, idle_, collector_, remapper_, room_, policy_,
                  usage_, &memory_),
       residency_(pools_, pages_, streams_, retired_, idle_, reclaimer_, room_, &memory_),
+      host_tier_(gpu_, pages_, streams_, pools_, usage_, idle_, collector_, remapper_, reclaimer_, room_,
+                 &memory_),
       imports_(gpu_, pages_, &memory_),
       exports_(
           gpu_, pages_,

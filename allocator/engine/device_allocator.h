@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "allocator/base/lock.h"
+#include "allocator/engine/host_tier.h"
 #include "allocator/engine/restoration.h"
 #include "allocator/engine/reuse.h"
 #include "allocator/engine/view.h"
@@ -68,6 +69,14 @@ class DeviceAllocator {
 
   void sleep(repage_pool* handle, bool keep_contents);
   void wake(repage_pool* handle);
+
+  // ---- Host pages (spill.cpp) ----
+
+  // Adds to `moved` as it goes, so that holds after a failure too.
+  void unspill(repage_pool* handle, size_t& moved);
+  void set_spill_hook(void (*hook)(void*, const char*), void* user);
+  repage_fw_placement placement_of(Address address);
+  repage_fw_period end_period();
 
   // ---- Other processes and devices (sharing.cpp) ----
 
@@ -138,6 +147,7 @@ class DeviceAllocator {
     int empty_claims = 0;  // the eviction callback said that it had freed something, and no live byte went
     int transits = 0;
     bool refused_segments = false;
+    bool idle_host_pages = false;
   };
 
   // What serve() is to find: a block, what a buffer lacks of `size` bytes, or memory for no stream in
@@ -171,7 +181,10 @@ class DeviceAllocator {
   bool may_have_freed_more(size_t size, Pleas& pleas) REPAGE_REQUIRES(mutex_);
   size_t shortfall_of(size_t size) REPAGE_REQUIRES(mutex_);
   bool ask_for_segment(const Miss& miss, size_t size) REPAGE_REQUIRES(mutex_);
-  void publish(Block* taken, size_t requested, uint64_t tag) noexcept REPAGE_REQUIRES(mutex_);
+  void publish(Block* taken, const Request& request, uint64_t tag) noexcept REPAGE_REQUIRES(mutex_);
+  void note_host_pages(Block* live, bool preferred) noexcept REPAGE_REQUIRES(mutex_);
+  void release_due_host_pages() noexcept REPAGE_REQUIRES(mutex_);
+  bool release_idle_host_pages() REPAGE_REQUIRES(mutex_);
   [[noreturn]] void fail_short(size_t size, bool may_spill) REPAGE_REQUIRES(mutex_);
   Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {}, bool by_handle = false)
       REPAGE_REQUIRES(mutex_);
@@ -211,10 +224,12 @@ class DeviceAllocator {
   Remapper remapper_ REPAGE_GUARDED_BY(mutex_);
   Reclaimer reclaimer_ REPAGE_GUARDED_BY(mutex_);
   Residency residency_ REPAGE_GUARDED_BY(mutex_);
+  HostTier host_tier_ REPAGE_GUARDED_BY(mutex_);
   Imports imports_ REPAGE_GUARDED_BY(mutex_);
 
   Hook<void(void*)> on_miss_ REPAGE_GUARDED_BY(mutex_);
   Hook<int(void*, repage_pool*, size_t)> on_shortage_ REPAGE_GUARDED_BY(mutex_);
+  Hook<void(void*, const char*)> on_first_spill_ REPAGE_GUARDED_BY(mutex_);
   uint64_t deferred_frees_ REPAGE_GUARDED_BY(mutex_) = 0;
   bool serves_torch_ REPAGE_GUARDED_BY(mutex_) = false;
   bool spill_announced_ REPAGE_GUARDED_BY(mutex_) = false;
@@ -233,7 +248,7 @@ inline bool DeviceAllocator::try_hit(repage_pool* pool, size_t requested, void* 
   const bool large = size > kLargestSmallBlock;
   const Locked locked(mutex_);
   const Cache* cache = pools_.recent().find(*name, large);
-  if (!cache) return false;
+  if (!cache || host_tier_.idle_pages_are_due()) return false;
   // The slow path acts on these flags when it first sees them.
   if ((flags & REPAGE_FW_FROM_TORCH && !serves_torch_) ||
       (flags & REPAGE_TRANSIENT_STREAM && !cache->timeline().is_transient()))

@@ -130,6 +130,17 @@ size_t IdleMemory::release(std::span<IdleHandle> handles) {
   return before - pages_.held(Tier::kDevice);
 }
 
+void IdleMemory::release_host_pages() {
+  pools_.for_each_heap([&](const Pool& pool, Heap& heap) {
+    std::pmr::vector<IdleHandle> idle(memory_);
+    for (const Cache& cache : heap.caches()) {
+      if (cache.tier() == Tier::kHost && pool.gives_memory_away())
+        add_handles(cache, {nullptr, {}, kUnlimited, page_size_, true, Reach::kEverywhere}, kUnlimited, idle);
+    }
+    if (!idle.empty()) release(idle);
+  });
+}
+
 void IdleMemory::release_addresses(Heap& heap) noexcept {
   if (pages_.has_leftovers()) return;
   for (size_t i = 0; i < heap.regions().size();) {

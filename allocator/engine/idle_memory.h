@@ -64,6 +64,8 @@ class IdleMemory {
   size_t release(size_t bytes = kUnlimited, Kind kind = Kind::kBoth);
   size_t release(Heap& heap, size_t bytes = kUnlimited);
   size_t release(std::span<IdleHandle> handles);
+  // The same for host pages alone.
+  void release_host_pages();
   // Gives back the address space of the heap's reservations that have nothing mapped.
   void release_addresses(Heap& heap) noexcept;
 

@@ -43,7 +43,8 @@ enum class Effort : uint8_t {
   kOrdinary,
   kInsist,  // ask the driver even for more than it says is free: on a GPU that shares the host's memory, it
             // errs
-  kSpill
+  kSpill,
+  kHostOnly  // take no device memory at all
 };
 
 }  // namespace repage

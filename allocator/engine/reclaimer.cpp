@@ -187,7 +187,7 @@ bool Reclaimer::may_wait_for_a_stream(const Search& search) const {
 
 bool Reclaimer::can_spill(const Miss& miss) {
   if (!miss.may_spill || !policy_.settings().spill) return false;
-  if (!miss.capturing) attempt([this] { gpu_.host_pages(); });  // the probe unmaps
+  attempt([&] { gpu_.host_pages(!miss.capturing); });
   const auto& probe = gpu_.host_pages_known();
   return probe && probe->kind;
 }

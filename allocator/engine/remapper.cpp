@@ -12,9 +12,11 @@ Block* Remapper::map_for(const Miss& miss, Effort effort) {
     const size_t on_host = allowance.spill ? allowance.host + pages_.held(Tier::kHost) : 0;
     if (miss.size > allowance.at_most + on_host + room_.unused()) return nullptr;
 
-    const Placement placement = place(miss);
+    const bool host_only = effort == Effort::kHostOnly;
+    const Placement placement = place(miss, host_only ? Tier::kHost : Tier::kDevice);
     const auto gaps = gaps_of(placement, page_size_, memory_);
-    MappingPlan chosen = plan(miss, placement, gaps, allowance);
+    MappingPlan chosen =
+        host_only ? plan_on_host(miss, gaps, allowance) : plan(miss, placement, gaps, allowance);
     if (chosen.verdict == MappingPlan::Verdict::kImpossible) return nullptr;
     if (chosen.verdict == MappingPlan::Verdict::kReleaseFirst) {
       rounds.released += idle_.release(chosen.taken);
@@ -48,19 +50,18 @@ Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds)
   allowance.at_most = std::min(room_.on_device(effort), rounds.ceilings[0]);
   const size_t slack = miss.grows ? kUnlimited : room_.within_slack(allowance.at_most, miss.size);
   allowance.freely = std::min(std::max(slack, rounds.released), allowance.at_most);
-  allowance.spill = effort == Effort::kSpill;
-  if (allowance.spill)
-    allowance.host = std::min(policy_.room_on_host(pages_.held(Tier::kHost)), rounds.ceilings[1]);
+  allowance.spill = effort == Effort::kSpill || effort == Effort::kHostOnly;
+  if (allowance.spill) allowance.host = std::min(room_.on_host(), rounds.ceilings[1]);
   return allowance;
 }
 
-Placement Remapper::place(const Miss& miss) {
+Placement Remapper::place(const Miss& miss, Tier tier) {
   Heap& heap = miss.heap();
   if (miss.at) return {{*miss.at, miss.size}, heap.first_block()};
+  const Cache& usable = heap.cache_for(miss.timeline(), tier);
   for (;;) {
-    const Placement placement =
-        choose_placement(heap.holes(), *miss.cache, miss.span(),
-                         miss.reach == Reach::kNear ? Tuning::kHolesTried : kUnlimited);
+    const Placement placement = choose_placement(
+        heap.holes(), usable, miss.span(), miss.reach == Reach::kNear ? Tuning::kHolesTried : kUnlimited);
     if (placement.near) return placement;
     size_t reserved = 0;
     for (const Block* region : heap.regions()) reserved += region->size();
@@ -86,6 +87,12 @@ MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::sp
     for (IdleHandle& handle : idle) handle.movable = handle.range.size == grid.step;
   }
   return plan_exactly(gaps, idle, grid.step, allowance, memory_);
+}
+
+MappingPlan Remapper::plan_on_host(const Miss& miss, std::span<const Gap> gaps,
+                                   const Allowance& allowance) const {
+  const size_t largest = policy_.handle_size(miss.heap().large(), room_.held() + allowance.at_most);
+  return plan_exactly(gaps, {}, largest, {.spill = true, .host = allowance.host}, memory_);
 }
 
 // The driver has done its part; this brings the blocks in line.

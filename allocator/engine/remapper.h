@@ -46,7 +46,9 @@ class Remapper {
   };
 
   Allowance allow(const Miss& miss, Effort effort, const Rounds& rounds) const;
-  Placement place(const Miss& miss);
+  // Among holes, and the stream's free blocks of `tier`.
+  Placement place(const Miss& miss, Tier tier);
+  MappingPlan plan_on_host(const Miss& miss, std::span<const Gap> gaps, const Allowance& allowance) const;
   MappingPlan plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                    const Allowance& allowance) const;
   Block* commit(const Miss& miss, const Placement& placement, std::span<const Gap> gaps, MappingPlan& plan,

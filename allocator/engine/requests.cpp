@@ -35,6 +35,7 @@ constexpr int kMostEmptyClaims = 100;
 
 Address DeviceAllocator::allocate(const Request& request) {
   const Call call(*this, mutex_);
+  if (host_tier_.idle_pages_are_due()) release_due_host_pages();
   Order order{pools_.pool_or_default(request.pool), request};
   if (!request.size) {
     if (request.flags & REPAGE_TRANSIENT_STREAM) timeline_for(request.stream, request.flags);
@@ -42,7 +43,8 @@ Address DeviceAllocator::allocate(const Request& request) {
   }
   if (order.size() > kLargestSmallBlock) order.prediction = policy_.on_request(order.size());
   Block* block = serve(order);
-  publish(block, request.size, order.prediction.tag);
+  if (!block) return {};
+  publish(block, request, order.prediction.tag);
   return block->address();
 }
 
@@ -50,7 +52,7 @@ void DeviceAllocator::allocate_at(const Request& request, Address address) {
   const Call call(*this, mutex_);
   const Miss miss = miss_for({pools_.pool_or_default(request.pool), request});
   pools_.live_blocks().reserve();
-  publish(take_at({address, miss.size}, miss.pool(), miss.timeline(), pools_), request.size, 0);
+  publish(take_at({address, miss.size}, miss.pool(), miss.timeline(), pools_), request, 0);
 }
 
 size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
@@ -66,6 +68,7 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
   heap.move_to(block, cache);
   pools_.live_blocks().remove(link);
   if (block->has(kExported)) exports_.withdraw(address);
+  if (block->has(kSpilled)) host_tier_.note_use();
   if (heap.large()) policy_.on_free(size, block->tag());
   heap.end_life(block);
   if (block->has(kUsedElsewhere)) {
@@ -108,8 +111,8 @@ void DeviceAllocator::forget_stream(void* stream) {
   });
 }
 
-// Returns a taken block, with room for it in the live table; or null for a buffer that lacks nothing. Each
-// `continue` follows a time without the lock.
+// Returns a taken block, with room for it in the live table; or null for a buffer that lacks nothing, and for
+// an optional request that cannot be met. Each `continue` follows a time without the lock.
 Block* DeviceAllocator::serve(const Order& order) {
   const PoolSet::InUse in_use(order.pool);
   Reclaimer::Search search;
@@ -120,6 +123,15 @@ Block* DeviceAllocator::serve(const Order& order) {
       fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed while the request was served");
     Miss miss = miss_for(order);
     if (!miss.size) return nullptr;
+    const bool optional = order.request.flags & REPAGE_FW_OPTIONAL;
+    if (order.request.flags & REPAGE_PREFER_HOST) {
+      pools_.live_blocks().reserve();
+      const DriverScope scope(gpu_.context());
+      if (Block* block = host_tier_.take(miss)) return block;
+      // Idle host pages count against the limit, and may lie in gaps that are too small.
+      if (!std::exchange(pleas.idle_host_pages, true) && release_idle_host_pages()) continue;
+      if (optional) return nullptr;
+    }
     if (miss.span() <= FreeIndex::kLargestRequest) {
       pools_.live_blocks().reserve();
       if (Block* block = take_own(miss)) return block;
@@ -152,6 +164,7 @@ Block* DeviceAllocator::serve(const Order& order) {
       }
     }
     search = {};
+    if (optional) return nullptr;
     if (!may_have_freed_more(miss.size, pleas)) fail_short(miss.size, miss.may_spill);
   }
 }
@@ -242,18 +255,10 @@ bool DeviceAllocator::ask_for_segment(const Miss& miss, size_t size) {
   return true;
 }
 
-void DeviceAllocator::publish(Block* taken, size_t requested, uint64_t tag) noexcept {
+void DeviceAllocator::publish(Block* taken, const Request& request, uint64_t tag) noexcept {
   pools_.live_blocks().insert(taken);
-  heap_of(taken).begin_life(taken, requested, tag);
-  const size_t on_host = pages_.held(Tier::kHost) ? pages_.bytes_in(taken->range(), Tier::kHost) : 0;
-  if (!on_host) return;
-  heap_of(taken).mark_spilled(taken, on_host);
-  if (std::exchange(spill_announced_, true)) return;
-  attempt([&, limit = policy_.settings().spill] {
-    warn(concat("GPU ", gpu_.ordinal(), " is full, so ", Bytes{on_host}, " went to host memory, and up to ",
-                Bytes{limit}, " may. Work on those pages is much slower.")
-             .c_str());
-  });
+  heap_of(taken).begin_life(taken, request.size, tag);
+  if (pages_.held(Tier::kHost)) note_host_pages(taken, request.flags & REPAGE_PREFER_HOST);
 }
 
 void DeviceAllocator::fail_short(size_t size, bool may_spill) {

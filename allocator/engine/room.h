@@ -1,6 +1,7 @@
 #pragma once
 
 #include "allocator/backing/page_store.h"
+#include "allocator/base/host_memory.h"
 #include "allocator/engine/miss.h"
 #include "allocator/heap/pool_set.h"
 #include "allocator/policy/policy.h"
@@ -34,6 +35,17 @@ class Room {
     const MemoryInfo info = gpu_.memory_info();
     return policy_.room_on_device(effort == Effort::kInsist ? excess(info.total, held()) : info.free,
                                   held() + segments_.deferred_bytes());
+  }
+
+  // More host pages. With spill off, only requests that prefer the host ask, and they get what `spill:auto`
+  // would give.
+  size_t on_host() const {
+    const Settings& settings = policy_.settings();
+    const size_t held = pages_.held(Tier::kHost);
+    if (settings.spill && !settings.spill_is_auto) return policy_.room_on_host(held);
+    const HostMemory host = HostMemory::read();
+    const size_t share = settings.spill ? settings.spill : host.share(local_ranks());
+    return round_down(std::min(excess(share, held), host.spare()), gpu_.page_size());
   }
 
   // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.

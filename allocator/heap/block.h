@@ -21,6 +21,7 @@ enum Mark : uint8_t {
   kUsedElsewhere = 1,  // other streams were recorded on it
   kSpilled = 2,        // it has host pages
   kExported = 4,       // another process may have mapped it
+  kPrefersHost = 8,    // its host pages were asked for
 };
 
 // A range of addresses in one state. Anybody may read a block, and only its heap and the heap's own data

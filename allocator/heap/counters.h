@@ -20,22 +20,35 @@ class Gauge {
   void remove(bool large, size_t amount) noexcept { now_[large] -= amount; }
 
   size_t now(Part part = kAll) const { return part == kAll ? now_[kSmall] + now_[kLarge] : now_[part]; }
-  size_t peak(Part part = kAll) const { return peak_[part]; }
+  size_t peak(Part part = kAll) const { return std::max(peak_before_period_[part], peak_[part]); }
   size_t peak_ever() const { return std::max(earlier_peak_, peak()); }
   size_t added(Part part = kAll) const {
     return part == kAll ? added_[kSmall] + added_[kLarge] : added_[part];
   }
   size_t removed(Part part = kAll) const { return added(part) - now(part); }
 
+  // The peak since begin_period(). That and reset_peaks() have different callers, and leave each other's peak
+  // alone.
+  size_t period_peak() const { return std::max(period_peak_before_reset_, peak_[kAll]); }
+
   void reset_peaks() {
     earlier_peak_ = peak_ever();
+    period_peak_before_reset_ = period_peak();
+    peak_before_period_ = {};
+    peak_ = {now(kSmall), now(kLarge), now(kAll)};
+  }
+  void begin_period() {
+    peak_before_period_ = {peak(kSmall), peak(kLarge), peak(kAll)};
+    period_peak_before_reset_ = 0;
     peak_ = {now(kSmall), now(kLarge), now(kAll)};
   }
 
  private:
   std::array<size_t, 2> now_{};
   std::array<size_t, 2> added_{};
-  std::array<size_t, 3> peak_{};
+  std::array<size_t, 3> peak_{};  // since the later of reset_peaks() and begin_period()
+  std::array<size_t, 3> peak_before_period_{};
+  size_t period_peak_before_reset_ = 0;
   size_t earlier_peak_ = 0;
 };
 
@@ -43,7 +56,7 @@ struct Counters {
   Gauge blocks, bytes;                           // live
   Gauge active_blocks, active_bytes, requested;  // live or pending
   Gauge segments;                                // plain ones
-  Gauge reserved;                                // addresses with memory behind them
+  Gauge reserved;                                // addresses with device memory behind them, and `spilled`
   Gauge spilled;                                 // bytes of live or pending blocks on host pages
   uint64_t driver_allocations = 0;               // times that addresses were given memory, and lost it
   uint64_t driver_frees = 0;

@@ -139,14 +139,14 @@ bool Heap::drop_caches(const Timeline& timeline, Timeline* heir) {
 
 Block* Heap::fill(Block* hole, Range range, Cache& cache, Epoch epoch) noexcept {
   assert(hole->state_ == State::kHole);
-  note_backed(range, cache);
+  usage_.on_backed(owner(cache), range, cache.tier());
   return tiling_.list(tiling_.carve(hole, range), cache, State::kFree, epoch);
 }
 
 Block* Heap::retire(Block* free, Range range, Cache* taker) noexcept {
   assert(free->state_ == State::kFree);
   Block* retired = tiling_.carve(free, range);
-  note_unbacked(range, cache_of(retired));
+  usage_.on_unbacked(owner(cache_of(retired)), range, cache_of(retired).tier());
   if (taker) {
     retired->home_ = taker;
     retired->epoch_ = taker->timeline().last_stamp();
@@ -164,6 +164,23 @@ void Heap::make_hole(Block* retired) noexcept {
 
 Block* Heap::make_hole(Block* free, Range range) noexcept {
   return tiling_.list(tiling_.carve(free, range), holes_, State::kHole, 0);
+}
+
+void Heap::note_unspilled(Block* near, Range range) noexcept {
+  size_t in_use = 0;
+  for (Address at = range.begin; at < range.end();) {
+    near = locate(near, at);
+    const Range part = near->range().overlap(Range::between(at, range.end()));
+    if (near->state_ == State::kFree) {
+      Cache& device = *find_cache(timeline_of(near));
+      near = tiling_.list(tiling_.carve(near, part), device, State::kFree, 0);
+    } else {
+      in_use += part.size;
+    }
+    at = part.end();
+  }
+  usage_.on_unspilled(large(), in_use);
+  usage_.on_host_pages_replaced(large(), range.size);
 }
 
 void Heap::reopen(Block* live) noexcept {

@@ -104,6 +104,7 @@ class Heap {
     usage_.on_allocated(owner(cache_of(taken)), taken->range(), requested);
   }
   void mark_exported(Block* live) noexcept { live->marks_ |= kExported; }
+  void mark_prefers_host(Block* live) noexcept { live->marks_ |= kPrefersHost; }
   void mark_spilled(Block* live, size_t host_bytes) noexcept;
   void mark_used_by(Block* live, const Timeline& user) noexcept;
   // Hands a live block to another stream, as if that one had allocated it.
@@ -155,6 +156,9 @@ class Heap {
   void make_hole(Block* retired) noexcept;
   // The same for part of a free block whose pages went while its pool slept. Takes two records.
   Block* make_hole(Block* free, Range range) noexcept;
+  // Device pages have replaced the host pages at `range`, around `near`, and no stream uses its free blocks.
+  // Their streams must have a cache of the device tier. Takes four records.
+  void note_unspilled(Block* near, Range range) noexcept;
   // For memory that comes and goes under blocks that stay as they are: segments, and the pages of a sleep.
   void note_backed(Range range, const Cache& cache) noexcept { usage_.on_backed(owner(cache), range); }
   void note_unbacked(Range range, const Cache& cache) noexcept { usage_.on_unbacked(owner(cache), range); }

@@ -85,11 +85,29 @@ class Usage {
   void on_stream_recorded(const Owner& owner, Address block, size_t requested) const noexcept {
     tell(REPAGE_FW_STREAM_RECORDED, owner, {block, requested});
   }
-  void on_spilled(bool large, size_t bytes) noexcept { counters_.spilled.add(large, bytes); }
-  void on_unspilled(bool large, size_t bytes) noexcept { counters_.spilled.remove(large, bytes); }
+  // Host pages count as reserved only while a block stands on them. Programs take reserved less allocated
+  // bytes for device memory that they could still get.
+  void on_spilled(bool large, size_t bytes) noexcept {
+    counters_.spilled.add(large, bytes);
+    counters_.reserved.add(large, bytes);
+  }
+  void on_unspilled(bool large, size_t bytes) noexcept {
+    counters_.spilled.remove(large, bytes);
+    counters_.reserved.remove(large, bytes);
+    least_spilled_ = std::min(least_spilled_, counters_.spilled.now());
+  }
+  void on_host_pages_replaced(bool large, size_t bytes) noexcept { counters_.reserved.add(large, bytes); }
   // Memory has come to these addresses, or is about to leave them.
-  void on_backed(const Owner& owner, Range range) noexcept;
-  void on_unbacked(const Owner& owner, Range range) noexcept;
+  void on_backed(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
+  void on_unbacked(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
+
+  // Starts Gauge::period_peak() and least_spilled() afresh.
+  void begin_period() noexcept {
+    counters_.bytes.begin_period();
+    counters_.spilled.begin_period();
+    least_spilled_ = counters_.spilled.now();
+  }
+  size_t least_spilled() const { return least_spilled_; }
 
   // Live bytes outside sleeping pools.
   size_t awake_bytes() const { return counters_.bytes.now() - asleep_bytes_; }
@@ -115,6 +133,7 @@ class Usage {
   Hook* hook_ = nullptr;
   void* hook_user_ = nullptr;
   size_t asleep_bytes_ = 0;
+  size_t least_spilled_ = 0;
   Counters counters_;
   Counters baseline_;
 };

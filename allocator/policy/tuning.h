@@ -79,6 +79,12 @@ struct Tuning {
   size_t headrooms_per_card = 80;
   size_t most_headroom = 512 * kMiB;
 
+  // Idle host pages go back after so many requests with no spill; see HostPageTimer. They are slow to create,
+  // so a program that does spill again gets this many times its pause, up to the last figure.
+  static constexpr uint64_t kLeastHostPatience = 64;
+  static constexpr uint64_t kPausesOfPatience = 4;
+  static constexpr uint64_t kMostHostPatience = 1 << 18;
+
   // ---- Handle sizes ----
 
   // For large blocks, largest first. A live block can strand almost a handle at each of its ends. These

@@ -134,6 +134,7 @@ repage_fw_counters counters_of(const View& view) {
   fill(out.active_bytes, view, &Counters::active_bytes);
   fill(out.segments, view, &Counters::segments);
   fill(out.reserved_bytes, view, &Counters::reserved);
+  fill(out.spilled_bytes, view, &Counters::spilled);
   out.retries = since_reset(view, &Counters::retries);
   out.failures = since_reset(view, &Counters::failures);
   out.driver_allocations = since_reset(view, &Counters::driver_allocations);

@@ -25,6 +25,10 @@ typedef struct repage_fw_range {
  * - A transient stream that is recorded on a block lasts until the block is freed. */
 #define REPAGE_FW_FROM_TORCH ((uint64_t)1 << 48)
 
+/* A request flag: the caller can do without the block. If the memory that it asks for is not to be had, host
+ * pages included, the call succeeds with NULL and counts no failure. */
+#define REPAGE_FW_OPTIONAL ((uint64_t)1 << 49)
+
 /* repage_allocate with REPAGE_FW_FROM_TORCH. */
 REPAGE_API repage_status repage_fw_allocate(repage_allocator* allocator, size_t size, repage_stream stream,
                                             void** out);
@@ -184,7 +188,8 @@ typedef struct repage_fw_counters {
   repage_fw_gauge active_blocks[3];   /* live or pending */
   repage_fw_gauge active_bytes[3];
   repage_fw_gauge segments[3];       /* plain segments */
-  repage_fw_gauge reserved_bytes[3]; /* backed addresses, host pages included */
+  repage_fw_gauge reserved_bytes[3]; /* addresses backed by the device, and spilled_bytes */
+  repage_fw_gauge spilled_bytes[3];  /* of active blocks, on host pages */
   int64_t retries;                   /* requests that had to wait */
   int64_t failures;
   int64_t driver_allocations;
@@ -235,6 +240,41 @@ typedef enum repage_fw_reader {
 } repage_fw_reader;
 
 REPAGE_API void repage_fw_set_reader(repage_fw_reader reader);
+
+/* ---- Spill ---- */
+
+/* Whether the settings of the process-wide allocators allow spill. It needs no driver. */
+REPAGE_API repage_status repage_fw_spill_is_on(int* on);
+/* Gets the notice of the allocator's first spill, which is otherwise printed. It has the rules of the event
+ * hook. */
+REPAGE_API repage_status repage_fw_set_spill_hook(repage_allocator* allocator,
+                                                  void (*hook)(void* user, const char* notice), void* user);
+
+/* What a framework must know to replace a live block with a copy on other pages. */
+typedef struct repage_fw_placement {
+  size_t size;
+  size_t host_bytes;
+  repage_stream stream;
+  repage_pool* pool;
+  /* A request for that stream and pool gives an equal block: the pool is shared, paged and awake, the stream
+   * still exists, and neither another stream nor another process was told of the block. */
+  int replaceable;
+} repage_fw_placement;
+
+REPAGE_API repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer,
+                                                repage_fw_placement* out);
+
+/* How full the device was during a period, such as one step of training. */
+typedef struct repage_fw_period {
+  size_t capacity;
+  size_t least_spilled;
+  size_t most_spilled;
+  size_t spilled; /* at its end */
+  size_t spare;   /* device memory that was to be had even at its peak; 0 if nothing is spilled at its end */
+} repage_fw_period;
+
+/* Describes the period since the previous call, and begins the next. */
+REPAGE_API repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out);
 
 /* ---- Sharing between processes ---- */
 

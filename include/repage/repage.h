@@ -105,7 +105,11 @@ enum {
    *
    * To mark a stream that you have passed to repage_free_on, follow that call with a request for 0 bytes on
    * the stream, with this flag. */
-  REPAGE_TRANSIENT_STREAM = 2
+  REPAGE_TRANSIENT_STREAM = 2,
+  /* Backs the block with host pages even while the device has room, which suits large data that kernels
+   * seldom touch. It counts against the `spill` setting, or with spill off against what `spill:auto` would
+   * allow. Past that, and where there are no host pages, the request is served like any other. */
+  REPAGE_PREFER_HOST = 4
 };
 
 typedef struct repage_request {
@@ -200,6 +204,15 @@ REPAGE_API repage_status repage_pool_sleep(repage_allocator* allocator, repage_p
 /* Backs a sleeping pool with device memory again, at the same addresses. If this fails, the pool stays asleep
  * and keeps its contents. */
 REPAGE_API repage_status repage_pool_wake(repage_allocator* allocator, repage_pool* pool);
+
+/* Replaces a pool's spilled pages with device pages, at the same addresses and with the same contents, as
+ * far as the device has room. NULL is the default pool. It leaves blocks that asked for REPAGE_PREFER_HOST or
+ * are shared with another process. `moved`, which may be NULL, gets the bytes that left the host.
+ *
+ * Call it at a quiet moment. It waits for the work that is queued, but an address is briefly unmapped, so
+ * until it returns no thread may launch work on the pool's blocks, or read them. As after a wake, blocks that
+ * were registered with NCCL or for RDMA must be registered again. */
+REPAGE_API repage_status repage_pool_unspill(repage_allocator* allocator, repage_pool* pool, size_t* moved);
 
 /* ---- Growable buffers ---- */
 

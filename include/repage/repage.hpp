@@ -48,6 +48,14 @@ class Pool {
     return GrowableBuffer(owner_, max_size, stream);
   }
 
+  // Brings spilled pages home as far as there is room, and returns their size. Nothing may use the pool's
+  // blocks meanwhile; see repage_pool_unspill.
+  std::size_t unspill() const {
+    std::size_t moved = 0;
+    detail::check(repage_pool_unspill(owner_->allocator(), handle(), &moved));
+    return moved;
+  }
+
   // Maps `bytes` of idle memory now, so that later requests find it ready.
   void prewarm(std::size_t bytes) const {
     detail::check_request([&] { return repage_prewarm(allocator_handle(), handle(), bytes); });

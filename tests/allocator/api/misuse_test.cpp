@@ -99,7 +99,8 @@ TEST_F(Misuse, BadArguments) {
   EXPECT_TRUE(invalid(repage_allocate(nullptr, 1, first, &granted), "allocator is NULL"));
   EXPECT_TRUE(invalid(repage_allocate(allocator, 1, first, nullptr), "out is NULL"));
   EXPECT_TRUE(invalid(repage_allocate_with(allocator, nullptr, &granted), "request is NULL"));
-  EXPECT_TRUE(invalid(ask(1, first, nullptr, 4), "flags"));
+  EXPECT_TRUE(invalid(ask(1, first, nullptr, 1 << 20), "flags"));
+  EXPECT_TRUE(invalid(ask(1, first, nullptr, REPAGE_NO_SPILL | REPAGE_PREFER_HOST), "contradict"));
   const repage_request unsized{};
   EXPECT_TRUE(invalid(repage_allocate_with(allocator, &unsized, &granted), "struct_size"));
   repage_pool* pool = new_pool(REPAGE_POOL_SHARED, 0, "twice");
@@ -138,7 +139,7 @@ TEST_F(Misuse, ABadSettingIsNamedWithItsChoicesAndChangesNothing) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {"limit:0,spil:1G", "unknown key 'spil'"},
       {"max_split_size_mb:128", "headroom, limit, slack, spill"},
-      {"spill", "bad value '' for spill; it takes a size such as 16GiB, or off"},
+      {"spill", "bad value '' for spill; it takes a size such as 16GiB, auto or off"},
       {"spill:16", "bad value '16'"},
       {"spill:on", "bad value 'on'"},
       {"spill:-1G", "bad value '-1G'"},

@@ -1,0 +1,34 @@
+// Host pages: bringing them home, and what a framework needs to choose what stands on them.
+
+#include "allocator/api/arguments.h"
+#include "allocator/api/registry.h"
+
+using namespace repage;
+
+repage_status repage_pool_unspill(repage_allocator* allocator, repage_pool* pool, size_t* moved) {
+  size_t bytes = 0;
+  const repage_status status =
+      with_allocator(allocator, [&](DeviceAllocator& engine) { engine.unspill(pool, bytes); });
+  if (moved) *moved = bytes;
+  return status;
+}
+
+repage_status repage_fw_spill_is_on(int* on) {
+  return guarded([&] { required(on, "on") = Registry::instance().spill_is_on(); });
+}
+
+repage_status repage_fw_set_spill_hook(repage_allocator* allocator, void (*hook)(void*, const char*),
+                                       void* user) {
+  return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.set_spill_hook(hook, user); });
+}
+
+repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer, repage_fw_placement* out) {
+  return with_allocator(allocator, [&](DeviceAllocator& engine) {
+    required(out, "out") = engine.placement_of(to_address(pointer));
+  });
+}
+
+repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out) {
+  return with_allocator(allocator,
+                        [&](DeviceAllocator& engine) { required(out, "out") = engine.end_period(); });
+}
