@@ -22,6 +22,7 @@
 #include "block_methods.h"
 #include "history_methods.h"
 #include "pool_methods.h"
+#include "requests/relocation.h"
 #include "sharing_methods.h"
 #include "startup_methods.h"
 
@@ -201,10 +202,17 @@ REPAGE_API int repage_adapter_enter(const char* tag) {
   return attempt([&] { requests->regions.enter(tag); });
 }
 
-REPAGE_API int repage_adapter_any_graph(int* found) {
+// Gives the number of the newest CUDA graph or used MemPool that still exists, or 0. While one is being
+// captured or used, it gives -1.
+REPAGE_API int repage_adapter_newest_graph(int64_t* number) {
   return attempt([&] {
-    *found = 0;
-    requests->devices.for_each([&](auto& device) { *found |= device.pools.any_graph() ? 1 : 0; });
+    bool open = false;
+    *number = 0;
+    requests->devices.for_each([&](auto& device) {
+      open |= device.pools.any_route();
+      *number = std::max(*number, device.pools.newest_graph());
+    });
+    if (open) *number = -1;
   });
 }
 
@@ -217,6 +225,47 @@ REPAGE_API int repage_adapter_sleep(const char* tag, int discard) {
 
 REPAGE_API int repage_adapter_wake(const char* tag) {
   return attempt([&] { requests->regions.tagged(tag).wake(); });
+}
+
+// It may be called before repage_adapter_install.
+REPAGE_API int repage_adapter_spill_is_on(int* on) {
+  return attempt([&] { check(repage_fw_spill_is_on(on)); });
+}
+
+// Starts or ends a `with repage.no_spill()` block.
+REPAGE_API int repage_adapter_ban_spill(int on) {
+  return attempt([&] { requests->spill_ban.set(on != 0); });
+}
+
+// These two leave their result as it is for a device that has not been opened.
+REPAGE_API int repage_adapter_spilled_bytes(int device, repage_fw_gauge* out) {
+  return attempt([&] {
+    if (const auto* used = requests->devices.find(device))
+      std::ranges::copy(repage::adapter::counters_of(used->core, false).spilled_bytes, out);
+  });
+}
+
+REPAGE_API int repage_adapter_end_period(int device, repage_fw_period* out) {
+  return attempt([&] {
+    if (const auto* used = requests->devices.find(device)) check(repage_fw_end_period(used->core, out));
+  });
+}
+
+// Gives the bytes of a storage that are on the host, or -1 if it must stay where it is.
+REPAGE_API int repage_adapter_host_bytes(const c10::StorageImpl* storage, int64_t* bytes) {
+  return attempt([&] {
+    const auto found = repage::adapter::placement_if_movable(*storage);
+    *bytes = found ? static_cast<int64_t>(std::min(found->host_bytes, storage->nbytes())) : -1;
+  });
+}
+
+REPAGE_API int repage_adapter_move(c10::StorageImpl** storages, size_t count, int to_host, size_t* moved) {
+  repage::adapter::Relocation relocation(to_host != 0);
+  const Outcome outcome = attempt([&] {
+    for (c10::StorageImpl* storage : std::span(storages, count)) *moved += relocation.move(*storage);
+  });
+  const Outcome finished = attempt([&] { relocation.finish(); });
+  return finished != kDone ? finished : outcome;
 }
 
 }  // extern "C"

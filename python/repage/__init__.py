@@ -3,7 +3,30 @@
 Importing this package does not import torch. Calling one of its functions does.
 """
 
-from repage._api import configure, install, plain_memory, region, sleep, stats, wake
+from repage._api import (
+    configure,
+    install,
+    no_spill,
+    offload,
+    plain_memory,
+    region,
+    reload,
+    sleep,
+    stats,
+    wake,
+)
 
-__all__ = ["__version__", "configure", "install", "plain_memory", "region", "sleep", "stats", "wake"]
+__all__ = [
+    "__version__",
+    "configure",
+    "install",
+    "no_spill",
+    "offload",
+    "plain_memory",
+    "region",
+    "reload",
+    "sleep",
+    "stats",
+    "wake",
+]
 __version__ = "0.1.0"

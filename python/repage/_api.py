@@ -1,14 +1,17 @@
 """The public functions. They import what they need when called: `repage run` loads this in every child."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 
 _LONGEST_TAG = 200  # bytes; the core's limit on a pool's name
 _NCCL_WARNING = (
     "NCCL registers the buffers of collectives in a CUDA graph by their physical pages, and wake() gives "
     "them other pages, so replaying such a graph would then send or receive wrong data. Set "
     "NCCL_GRAPH_REGISTER=0 before NCCL starts, or capture the graph again after wake()."
+)
+_NOTHING_SLEPT = (
+    "repage.sleep({!r}) freed nothing: the tag is asleep already, or has no tensors on the GPU. A region "
+    "holds only what its own thread allocates inside the `with` block."
 )
 
 
@@ -52,6 +55,7 @@ def stats(device: object = None) -> dict[str, int]:
 def region(tag: str) -> AbstractContextManager[None]:
     """Tags what this thread allocates in the `with` block, and the graphs that it captures there.
 
+    That includes the weights that `from_pretrained` loads for it on other threads.
     The innermost region wins. A tag can be entered any number of times, on any device.
     """
     return _scope(_encoded(tag))
@@ -65,17 +69,26 @@ def plain_memory() -> AbstractContextManager[None]:
     return _scope(b"")
 
 
-def sleep(tag: str, discard: bool = False) -> None:
-    """Waits for the device and frees a tag's memory. The contents go to the host unless discarded.
+def sleep(tag: str, discard: bool = False) -> int:
+    """Waits for the device, frees a tag's memory and returns its size. It warns if there was none.
 
-    Nothing may read or write the tag's tensors, or replay its graphs, until `wake`.
+    The contents go to the host unless discarded. Nothing may read or write the tag's tensors, or replay its
+    graphs, until `wake`.
     """
     from repage._torch import adapter, nccl
 
+    def sleeping_bytes() -> int:
+        return sum(it["sleeping_bytes"] for it in adapter.stats_of_used_devices().values())
+
     encoded = _encoded(tag)
-    if adapter.any_graph() and nccl.registers_graphs():
+    if adapter.newest_graph() and nccl.registers_graphs():
         warnings.warn(_NCCL_WARNING, RuntimeWarning, stacklevel=2)
+    before = sleeping_bytes()
     adapter.call("sleep", encoded, bool(discard))
+    freed = max(sleeping_bytes() - before, 0)
+    if not freed:
+        warnings.warn(_NOTHING_SLEPT.format(tag), RuntimeWarning, stacklevel=2)
+    return freed
 
 
 def wake(tag: str) -> None:
@@ -88,6 +101,35 @@ def wake(tag: str) -> None:
     adapter.call("wake", _encoded(tag))
 
 
+def offload(*objects: object) -> int:
+    """Moves modules, optimizers' state and tensors, or collections of them, to host pages. Returns the bytes.
+
+    They stay CUDA tensors that kernels can use, more slowly, and their views follow. This waits for the
+    device. The caller promises that no other thread uses them meanwhile, and that nothing has kept their raw
+    addresses, which change. It warns of whatever it has to leave.
+    """
+    from repage._torch import storages
+
+    return storages.move_on_request(objects, to_host=True)
+
+
+def reload(*objects: object) -> int:
+    """Brings back what was offloaded or has spilled, as far as the device has room. Returns the bytes.
+
+    It takes the same objects as `offload`, and the same promise.
+    """
+    from repage._torch import storages
+
+    return storages.move_on_request(objects, to_host=False)
+
+
+def no_spill() -> AbstractContextManager[None]:
+    """In the `with` block nothing spills, on any thread: what does not fit raises torch.OutOfMemoryError."""
+    from repage._torch import optimizers
+
+    return optimizers.no_spill()
+
+
 def _encoded(tag: str) -> bytes:
     if not isinstance(tag, str):
         raise TypeError(f"A tag is a string, not {tag!r}.")
@@ -96,12 +138,7 @@ def _encoded(tag: str) -> bytes:
     return tag.encode()
 
 
-@contextmanager
-def _scope(tag: bytes) -> Iterator[None]:
-    from repage._torch import adapter
+def _scope(tag: bytes) -> AbstractContextManager[None]:
+    from repage._torch import loaders
 
-    adapter.call("enter", tag)
-    try:
-        yield
-    finally:
-        adapter.call("leave")
+    return loaders.scope(tag)

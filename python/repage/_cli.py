@@ -28,6 +28,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"]:
+        words[1:] = importlib.import_module(_COMMANDS["run"][0]).spell_out(words[1:])
     arguments = _parser(chosen=words[0] if words else "").parse_args(words)
     try:
         return int(arguments.handler(arguments) or 0)

@@ -32,14 +32,21 @@ def command(arguments: argparse.Namespace) -> list[str]:
         raise Fault("There is nothing to run.", "name a script, `-m module` or a launcher such as torchrun")
     if arguments.job_is_module:
         return [sys.executable, "-m", *job]
-    # The scripts of this Python's environment count even where it has not been activated.
-    path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
-    program = None if job[0].endswith(".py") and os.path.exists(job[0]) else shutil.which(job[0], path=path)
-    if program:
+    if program := _program(job[0]):
         return [program, *job[1:]]
     if not os.path.exists(job[0]):
         raise Fault(f"{job[0]!r} is neither a file nor a program on PATH.")
     return ["bash" if job[0].endswith(".sh") else sys.executable, *job]
+
+
+def can_run(name: str) -> bool:
+    return bool(_program(name)) or os.path.exists(name)
+
+
+def _program(name: str) -> str | None:
+    # The scripts of this Python's environment count even where it has not been activated.
+    path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    return None if name.endswith(".py") and os.path.exists(name) else shutil.which(name, path=path)
 
 
 def environment(

@@ -59,7 +59,7 @@ class PrivatePools {
     TORCH_CHECK(route_to(id) == routes_.end(), "beginAllocateToPool: already recording to mempool_id");
     Entry& entry = find_or_create(id, false, nullptr);
     entry.pool->set(REPAGE_FW_POOL_ROUTED, true);
-    entry.routed = true;
+    entry.last_route = ++routes_begun_;
     routes_.emplace_front(id, std::move(filter), entry.pool, plain);
     return ++entry.uses == 1 ? entry.pool : nullptr;
   }
@@ -94,11 +94,18 @@ class PrivatePools {
                        [](const Route& route) { return route.pool->kind() == REPAGE_POOL_GRAPH; });
   }
 
-  // Whether any pool that has ever had a route still exists, as a graph's does for the life of the graph.
-  bool any_graph() {
+  // Routes are numbered from 1, across all devices. This gives the newest whose pool still exists, as a
+  // graph's does for the life of the graph, or 0.
+  int64_t newest_graph() {
     const std::lock_guard lock(mutex_);
-    return std::any_of(entries_.begin(), entries_.end(),
-                       [](const auto& entry) { return entry.second.routed; });
+    int64_t newest = 0;
+    for (const auto& [id, entry] : entries_) newest = std::max(newest, entry.last_route);
+    return newest;
+  }
+
+  bool any_route() {
+    const std::lock_guard lock(mutex_);
+    return !routes_.empty();
   }
 
   // The core's pool in which `id` keeps its paged blocks, or its plain ones. See Entry::plain_twin.
@@ -125,8 +132,8 @@ class PrivatePools {
     // does inside repage.plain_memory(), that comes from this second pool with the same id.
     PoolPtr plain_twin;
     int uses = 0;
-    bool routed = false;    // now or in the past
-    bool releases = false;  // its free segments, when it needs a larger one on a full card
+    int64_t last_route = 0;  // see newest_graph()
+    bool releases = false;   // its free segments, when it needs a larger one on a full card
   };
 
   struct Route {
@@ -172,6 +179,8 @@ class PrivatePools {
   std::list<Route>::iterator route_to(MempoolId_t id) {
     return std::find_if(routes_.begin(), routes_.end(), [&](const Route& route) { return route.id == id; });
   }
+
+  static inline std::atomic<int64_t> routes_begun_{0};
 
   repage_allocator* core_;
   DeviceIndex device_;

@@ -110,12 +110,18 @@ class Devices {
     });
   }
 
+  // PyTorch holds a warning back until the call from Python returns, so this does not take Python's lock.
+  static void on_first_spill(void*, const char* notice) {
+    or_say("warning of the first spill", [&] { TORCH_WARN("repage: ", notice); });
+  }
+
   C10_NOINLINE Device& open_new(DeviceIndex index) {
     const std::lock_guard lock(mutex_);
     if (Device* device = find(index)) return *device;
     repage_allocator* core = nullptr;
     check(repage_device_allocator(index, &core));
     check(repage_fw_set_miss_hook(core, &on_miss, nullptr));
+    check(repage_fw_set_spill_hook(core, &on_first_spill, nullptr));
     auto made = std::make_unique<Device>(index, core);
     if (fractions_[index]) apply_memory_fraction(*made, *fractions_[index]);
     Device* device = made.release();  // tensors are freed until the process ends

@@ -8,6 +8,7 @@
 #include "../pools/regions.h"
 #include "devices.h"
 #include "out_of_memory.h"
+#include "spill_ban.h"
 #include "uncached.h"
 
 namespace repage::adapter {
@@ -25,6 +26,7 @@ class Requests {
   Regions regions;
   Uncached uncached;
   PlainDemands plain_demands;
+  SpillBan spill_ban;
 
   bool wants_plain_memory() { return regions.in_plain_memory() || plain_demands.now(); }
 
@@ -52,6 +54,22 @@ class Requests {
     void* pointer = uncached.active()
                         ? uncached.allocate(size)
                         : allocate_routed(device, size, stream, callers_.purpose(site), address);
+    if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
+      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, History::address_of(pointer));
+    }
+    return pointer;
+  }
+
+  // A block like `original`, wholly on the host or wholly on the device. Null if there is no room there.
+  void* allocate_replacement(Device& device, size_t size, const repage_fw_placement& original, bool on_host) {
+    const auto stack = with_stack(trace::RecordContext::STATE);
+    repage_request request =
+        request_for(size, {static_cast<cudaStream_t>(original.stream), 0}, original.pool);
+    request.flags |= REPAGE_FW_OPTIONAL | (on_host ? REPAGE_PREFER_HOST : REPAGE_NO_SPILL);
+    void* pointer = nullptr;
+    check(repage_allocate_with(device.core, &request, &pointer));
+    if (pointer == nullptr) return nullptr;
+    tell_profiler(device, pointer, static_cast<int64_t>(original.size));
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, History::address_of(pointer));
     }
@@ -99,7 +117,7 @@ class Requests {
     const auto stack = with_stack(trace::RecordContext::STATE);
     const PoolPtr pool = pool_for(device, size, stream, purpose);
     repage_request request = request_for(size, stream, pool ? pool->handle() : nullptr);
-    if (purpose == Purpose::kConvolutionWorkspace) request.flags |= REPAGE_NO_SPILL;
+    if (purpose == Purpose::kConvolutionWorkspace || spill_ban.active()) request.flags |= REPAGE_NO_SPILL;
     const repage_status status = address != nullptr ? repage_fw_allocate_at(device.core, &request, address)
                                                     : repage_allocate_with(device.core, &request, &address);
     if (status != REPAGE_OK) throw_failure(status, device, request, listeners);

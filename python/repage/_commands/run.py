@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import os
+import re
 import sys
 
 from repage import _build, _launch, _settings
@@ -12,12 +13,34 @@ from repage._torch.job import start_with_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--spill", metavar="SIZE", help="let up to SIZE, such as 16GiB, spill to host memory")
+    parser.add_argument(
+        "--spill",
+        metavar="[SIZE]",
+        help="go on in host memory on a full card: up to SIZE, such as 16GiB, or else a safe share",
+    )
     parser.add_argument("--summary", action="store_true", help="print each device's figures at the end")
     parser.add_argument(
         "--report", metavar="FILE", help="write a page, such as run.html, on the job's memory"
     )
     _launch.add_arguments(parser)
+
+
+def spell_out(words: list[str]) -> list[str]:
+    """Turns a `--spill` of ours that has no size into `--spill auto`. argparse would take the job for one."""
+    if "--spill" not in words:
+        return words
+    after = words.index("--spill") + 1
+    parser = argparse.ArgumentParser(prog="repage run", allow_abbrev=False, add_help=False)
+    add_arguments(parser)
+    if parser.parse_known_args(words[: after - 1])[0].job:
+        return words  # it is the job's own option
+    value = words[after] if after < len(words) else "--"
+    try:
+        _spill_setting(value)
+    except Fault:
+        if re.match(r"-\D", value) or _launch.can_run(value):
+            return [*words[:after], "auto", *words[after:]]
+    return words
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -24,16 +24,19 @@ def install(by_command: bool = False) -> None:
         error_note.install()
         _pass_on_torch_settings()
         onnxruntime.install()
+        _add_spill_to_memory_stats()
     # A spawned child gets a copy of this, and unpickles it before its target's arguments. Those may hold CUDA
     # tensors, which only Repage can open.
     multiprocessing.current_process()._config["repage"] = _InstallWhenUnpickled()  # type: ignore[attr-defined]
     _installed = True
+    _watch_optimizers_if_spilling()
 
 
 def configure(settings: str) -> None:
     _call("configure", settings.encode(errors="backslashreplace"))
     records.advise_configure(_call)
     _configured[:] = [*(earlier for earlier in _configured if earlier != settings), settings]
+    _watch_optimizers_if_spilling()
 
 
 def call(function: str, *arguments: object) -> None:
@@ -49,11 +52,20 @@ def stats(device: int) -> dict[str, int]:
     return _stats.from_json(report.value) if report.value else _stats.zeros()
 
 
-def any_graph() -> bool:
-    """Whether a CUDA graph that allocated through PyTorch still exists."""
-    found = ctypes.c_int()
-    call("any_graph", ctypes.byref(found))
-    return bool(found)
+def newest_graph() -> int:
+    """Numbers the CUDA graphs, and gives the newest that still exists, 0 for none, or -1 during a capture.
+
+    A MemPool that has been used counts as a graph, since one may have been captured into it.
+    """
+    number = ctypes.c_int64()
+    call("newest_graph", ctypes.byref(number))
+    return number.value
+
+
+def spill_is_on() -> bool:
+    on = ctypes.c_int()
+    _call("spill_is_on", ctypes.byref(on))
+    return bool(on)
 
 
 def stats_of_used_devices() -> dict[int, dict[str, int]]:
@@ -96,6 +108,32 @@ def _pass_on_torch_settings() -> None:
             _call("on_torch_settings", os.fsencode(text))
 
         setattr(torch._C, name, set_and_pass_on)
+
+
+def _add_spill_to_memory_stats() -> None:
+    """PyTorch's struct of statistics has no place for them, so this wraps the function that reads it."""
+    import torch
+
+    read = torch._C._cuda_memoryStats
+
+    def read_with_spill(device: int) -> dict[str, Any]:
+        figures = read(device)
+        gauges = (ctypes.c_int64 * 4 * 3)()
+        _call("spilled_bytes", device, gauges)
+        figures["spilled_bytes"] = {
+            pool: dict(zip(("current", "peak", "allocated", "freed"), gauge, strict=True))
+            for pool, gauge in zip(("all", "small_pool", "large_pool"), gauges, strict=True)
+        }
+        return figures
+
+    torch._C._cuda_memoryStats = read_with_spill
+
+
+def _watch_optimizers_if_spilling() -> None:
+    if _installed and spill_is_on():
+        from repage._torch import optimizers
+
+        optimizers.watch()
 
 
 class _InstallWhenUnpickled:

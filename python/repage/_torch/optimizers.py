@@ -1,0 +1,162 @@
+"""While spill is on, keeps as much optimizer state on the host as it takes for nothing hotter to spill.
+
+State moves only at the end of its own optimizer's step(). The step writes the state, so a correct program
+already keeps its other readers away at that moment.
+"""
+
+import ctypes
+import functools
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from repage._balance import Balance, choose
+from repage._torch import adapter, storages
+
+# Optimizers from these modules reach their state through tensors. Others may keep its raw addresses.
+_KNOWN = ("torch.optim.", "transformers.optimization")
+_NEVER = -1
+_COUNTER_BYTES = 8  # a count of steps, whose move would free nothing
+
+
+class _Period(ctypes.Structure):
+    _fields_: ClassVar = [
+        (name, ctypes.c_size_t) for name in ("capacity", "least_spilled", "most_spilled", "spilled", "spare")
+    ]
+
+
+@dataclass
+class _Watched:
+    thread: int = field(default_factory=threading.get_ident)
+    harmless_graph: int = 0  # graphs up to this number are older than the state; or _NEVER, if it must stay
+
+
+_lock = threading.RLock()
+_watched: "weakref.WeakKeyDictionary[Optimizer, _Watched]" = weakref.WeakKeyDictionary()
+_stepped: set[int] = set()  # in this period, which ends when one of them steps again
+_balances: defaultdict[int, Balance] = defaultdict(Balance)
+_bans = 0
+
+
+@functools.cache
+def watch() -> None:
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)
+
+
+@contextmanager
+def no_spill() -> Iterator[None]:
+    _ban(True)
+    try:
+        yield
+    finally:
+        _ban(False)
+
+
+def _ban(on: bool) -> None:
+    global _bans
+    with _lock:
+        adapter.call("ban_spill", on)
+        _bans += 1 if on else -1
+
+
+def _is_watched(optimizer: Optimizer) -> bool:
+    """A compiled step is left as it is: these hooks would break its graph."""
+    return (
+        not torch.compiler.is_compiling()
+        and torch.cuda.is_initialized()
+        and any(it is not Optimizer and it.__module__.startswith(_KNOWN) for it in type(optimizer).__mro__)
+    )
+
+
+def _before_step(optimizer: Optimizer, *_: object) -> None:
+    if not _is_watched(optimizer):
+        return
+    with _lock:
+        watched = _watched.setdefault(optimizer, _Watched())
+        if watched.thread != threading.get_ident() or torch.cuda.is_current_stream_capturing():
+            watched.harmless_graph = _NEVER
+        elif not optimizer.state and watched.harmless_graph != _NEVER:
+            watched.harmless_graph = max(adapter.newest_graph(), 0)
+
+
+def _after_step(optimizer: Optimizer, *_: object) -> None:
+    if not _is_watched(optimizer):
+        return
+    with _lock:
+        newest_graph = adapter.newest_graph()
+        if _bans or newest_graph < 0 or optimizer not in _watched or torch.cuda.is_current_stream_capturing():
+            return
+        if not _stepped or id(optimizer) in _stepped:
+            _stepped.clear()
+            for device in range(torch.cuda.device_count()):
+                if (period := _end_period(device)).capacity:
+                    _balances[device].note_step(period)
+        _stepped.add(id(optimizer))
+        if newest_graph <= _watched[optimizer].harmless_graph and adapter.spill_is_on():
+            for device, balance in _balances.items():
+                if balance.owed:
+                    _settle(optimizer, device, balance)
+
+
+def _end_period(device: int) -> _Period:
+    period = _Period()
+    adapter.call("end_period", device, ctypes.byref(period))
+    return period
+
+
+def _settle(optimizer: Optimizer, device: int, balance: Balance) -> None:
+    state = _movable_state(optimizer, device)
+    sizes = [storage.nbytes() for storage in state]
+    target = sum(state.values()) + balance.owed
+    chosen = choose([size for size in sizes if size > _COUNTER_BYTES], target)
+    leaving = [it for index, it in enumerate(state) if index in chosen and state[it] < sizes[index]]
+    returning = [it for index, it in enumerate(state) if index not in chosen and state[it]]
+    if not leaving and not returning:
+        return
+    sent = storages.move(leaving, to_host=True)
+    # If the host had no room, what is there already has to stay.
+    if sent == sum(it.nbytes() - state[it] for it in leaving) or balance.owed < 0:
+        sent -= storages.move(returning, to_host=False)
+    balance.note_moves(sent)
+    _end_period(device)  # these moves are no part of the next step
+    _stepped.intersection_update({id(optimizer)})
+
+
+def _movable_state(optimizer: Optimizer, device: int) -> dict[UntypedStorage, int]:
+    """The state that may move, with its bytes on the host. That which should leave first comes first.
+
+    Large tensors free whole pages. Unless the step is fused, the first entry of a parameter's state goes
+    before the others: Adam's kernels pass over `exp_avg` three times, and over `exp_avg_sq` five.
+    """
+    views: defaultdict[UntypedStorage, list[Tensor]] = defaultdict(list)
+    rank = {}
+    fused = optimizer.defaults.get("fused")
+    for entries in optimizer.state.values():
+        for place, tensor in enumerate(storages.tensors_in(entries)):
+            if tensor.device.index == device:
+                storage = tensor.untyped_storage()
+                views[storage].append(tensor)
+                rank[storage] = (storage.nbytes() <= _COUNTER_BYTES, 0 if fused else place, -storage.nbytes())
+    state = {}
+    for storage in sorted(views, key=rank.__getitem__):
+        on_host = storages.host_bytes(storage)
+        if on_host is not None and storage not in storages.offloaded and _only_users(views[storage], storage):
+            state[storage] = on_host
+    return state
+
+
+def _only_users(tensors: list[Tensor], storage: UntypedStorage) -> bool:
+    """Any other reference may be DLPack's, or an extension's, and stand for a raw address."""
+    known = {id(it) for tensor in tensors for it in (tensor, tensor._base) if it is not None}
+    others = torch._C._storage_Use_Count(storage._cdata) - len(known) - 1  # one is `storage` itself
+    return others == 0 and all(tensor._use_count() == 1 for tensor in tensors)

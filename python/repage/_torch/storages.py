@@ -1,0 +1,94 @@
+"""Finds the storages behind modules, optimizers and tensors, and moves them to or from host pages."""
+
+import ctypes
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.nn.parameter import is_lazy
+
+from repage._torch import adapter
+from repage._units import format_bytes
+
+offloaded: "weakref.WeakSet[UntypedStorage]" = weakref.WeakSet()  # by request, so they stay until reload()
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    """The plain CUDA tensors in nested containers, and inside subclasses such as DTensor."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif isinstance(value, Tensor) and hasattr(value, "__tensor_flatten__"):
+        value = [getattr(value, name) for name in value.__tensor_flatten__()[0]]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+    elif isinstance(value, Tensor) and value.is_cuda and value.layout == torch.strided and not is_lazy(value):
+        yield value
+
+
+def host_bytes(storage: UntypedStorage) -> int | None:
+    """How much of it is on the host, or None if it must stay where it is."""
+    found = ctypes.c_int64()
+    adapter.call("host_bytes", ctypes.c_void_p(storage._cdata), ctypes.byref(found))
+    return None if found.value < 0 else found.value
+
+
+def move(storages: list[UntypedStorage], to_host: bool) -> int:
+    """Moves as many as there is room for, and returns the bytes that changed sides."""
+    pointers = (ctypes.c_void_p * len(storages))(*(it._cdata for it in storages))
+    moved = ctypes.c_size_t()
+    adapter.call("move", pointers, ctypes.c_size_t(len(storages)), to_host, ctypes.byref(moved))
+    return moved.value
+
+
+def move_on_request(objects: Iterable[object], to_host: bool) -> int:
+    """repage.offload() and repage.reload()."""
+    name = "repage.offload()" if to_host else "repage.reload()"
+    storages = list(dict.fromkeys(it.untyped_storage() for it in tensors_in(list(_unpacked(objects)))))
+    storages = [it for it in storages if it.nbytes()]
+    if adapter.newest_graph() or (storages and torch.cuda.is_current_stream_capturing()):
+        _warn(
+            f"{name} moved nothing: a CUDA graph or a MemPool exists, and a graph may have captured these "
+            "tensors' addresses. Call it before the capture, or use repage.sleep()."
+        )
+        return 0
+    moved = move(storages, to_host)
+    fixed = left = 0
+    for storage in storages:
+        on_host = host_bytes(storage)
+        if on_host is None:
+            fixed += storage.nbytes()
+        else:
+            left += storage.nbytes() - on_host if to_host else on_host
+        (offloaded.add if to_host else offloaded.discard)(storage)
+    if fixed:
+        _warn(
+            f"{name} left {format_bytes(fixed)} alone. Tensors do not move if they are shared with another "
+            "process, asleep, in plain memory or a private pool, on an external stream, or have had "
+            "record_stream() called."
+        )
+    if left and to_host:
+        _warn(f"{name} left {format_bytes(left)} on the GPU: no more host pages are allowed or to be had.")
+    elif left:
+        _warn(f"{name} left {format_bytes(left)} on the host: the GPU has no room for more.")
+    return moved
+
+
+def _unpacked(objects: Iterable[object]) -> Iterator[object]:
+    for it in objects:
+        if isinstance(it, torch.nn.Module):
+            yield [[(weight, weight.grad) for weight in it.parameters()], list(it.buffers())]
+        elif isinstance(it, torch.optim.Optimizer):
+            yield it.state
+        elif isinstance(it, Tensor | Mapping):
+            yield it
+        elif isinstance(it, Iterable) and not isinstance(it, str | bytes):
+            yield from _unpacked(it)
+        else:
+            raise TypeError(f"Only modules, optimizers, tensors and collections of them move, not {it!r}.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)

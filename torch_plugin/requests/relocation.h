@@ -1,0 +1,67 @@
+// Moves tensors between device pages and host pages. No mapping changes under a tensor: its storage is copied
+// to a new block and then pointed at that, so every view of the storage follows, and only a raw address goes
+// stale.
+#pragma once
+
+#include <c10/core/StorageImpl.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <set>
+
+#include "requests.h"
+
+namespace repage::adapter {
+
+// Empty if the storage must stay where it is. That includes one that was sent to another process or came from
+// one, since PyTorch gives those another deleter.
+inline std::optional<repage_fw_placement> placement_if_movable(const c10::StorageImpl& storage) {
+  if (storage.device_type() != c10::kCUDA || storage.nbytes() == 0) return {};
+  const c10::DataPtr& data = storage.data_ptr();
+  const Device* device = devices().owner_of(data.get());
+  repage_fw_placement found{};
+  if (data.get_deleter() != &free_block || device == nullptr ||
+      repage_fw_placement_of(device->core, data.get(), &found) != REPAGE_OK || found.replaceable == 0) {
+    return {};
+  }
+  return found;
+}
+
+// One batch of moves. Nothing says which streams use a storage, so each device is waited for before its first
+// copy, and again by finish().
+class Relocation {
+ public:
+  explicit Relocation(bool to_host) : to_host_(to_host) {}
+
+  // Returns the bytes that changed sides: none if the storage must stay, or the other side has no room.
+  size_t move(c10::StorageImpl& storage) {
+    const auto old = placement_if_movable(storage);
+    const size_t away = !old ? 0 : to_host_ ? old->size - old->host_bytes : old->host_bytes;
+    if (away == 0) return 0;
+    const c10::Device place = storage.device();
+    const c10::cuda::CUDAGuard guard(place);
+    if (used_.insert(place.index()).second) C10_CUDA_CHECK(cudaDeviceSynchronize());
+    void* block =
+        requests->allocate_replacement(devices().open(place.index()), storage.nbytes(), *old, to_host_);
+    if (block == nullptr) return 0;
+    c10::DataPtr fresh(block, block, &free_block, place);
+    // Both blocks belong to this stream, so the old one is reused only after the copy.
+    C10_CUDA_CHECK(cudaMemcpyAsync(block, storage.data(), storage.nbytes(), cudaMemcpyDefault,
+                                   static_cast<cudaStream_t>(old->stream)));
+    storage.set_data_ptr_noswap(std::move(fresh));
+    return std::min(away, storage.nbytes());
+  }
+
+  // Call it after a failed move too.
+  void finish() {
+    for (const DeviceIndex device : used_) {
+      const c10::cuda::CUDAGuard guard(device);
+      C10_CUDA_CHECK(cudaDeviceSynchronize());
+    }
+  }
+
+ private:
+  bool to_host_;
+  std::set<DeviceIndex> used_;
+};
+
+}  // namespace repage::adapter
