@@ -31,7 +31,7 @@ class Balance:
         self.owed = 0
         self._first = True
         self._patience = _FIRST_PATIENCE
-        self._spare: list[int] = []  # in the latest steps in which nothing hot spilled
+        self._spare: list[int] = []  # in the latest steps, if each had some
         self._steps_at_home: int | None = None  # since state last came home, unless some has left since
 
     def note_step(self, period: Period) -> None:
@@ -48,10 +48,10 @@ class Balance:
                 self._patience = 2 * self._patience if too_soon else _FIRST_PATIENCE
                 self._steps_at_home = None
             return
-        self._spare.append(period.spare - int(period.capacity * _RESERVE))
+        spare = period.spare - int(period.capacity * _RESERVE)
+        self._spare = [*self._spare, spare] if spare > 0 else []
         if len(self._spare) >= self._patience:
-            if min(self._spare) > 0:
-                self.owed = -min(self._spare)
+            self.owed = -min(self._spare)
             self._spare.clear()
 
     def note_moves(self, to_host: int) -> None:

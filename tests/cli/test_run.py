@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from repage import _launch
+from repage._commands import run
 
 ARGUMENTS = ["--summary", "-m", "two words", "$HOME", "", "--", "-h"]
 SHOW = "import json, sys; print(json.dumps([__name__, sys.argv[1:]]))"
@@ -107,6 +108,21 @@ def test_a_child_with_a_cpu_only_torch_is_left_alone(fake_torch, run_python):
 def test_spill_is_added_to_the_settings(before, after, run_repage):
     done = run_repage("run", "--spill", "2GiB", "printenv", "REPAGE_CONF", env={"REPAGE_CONF": before})
     assert done.stdout == after + "\n"
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("--spill sh -c true", "--spill auto sh -c true"),
+        ("--summary --spill -m job", "--summary --spill auto -m job"),
+        ("--report run.html --spill -- sh", "--report run.html --spill auto -- sh"),
+        ("--spill off sh", None),
+        ("--spill -1GiB sh", None),
+        ("sh --spill sh", None),
+    ],
+)
+def test_spill_without_a_size_is_auto(given, meant):
+    assert run.spell_out(given.split()) == (meant or given).split()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 from collections.abc import Callable
+from typing import Any
 
 from repage import _build, _stats
 from repage._torch import error_note, records

@@ -1,0 +1,248 @@
+"""What goes to the host, and when it comes home. The `offload` checks show that its bytes survive."""
+
+import io
+import re
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+import torch._dynamo  # optimizers import it, which is too slow to repeat in each fork
+import torch.distributed as dist
+from common import MIB, block, capture_copy, holds, pattern
+from pytest import raises, warns
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+import repage
+from repage import _simulator
+
+PAGE = 2 * MIB
+
+
+def _start(settings="limit:100MiB,spill:1GiB,headroom:0"):
+    repage.install()
+    repage.configure(settings)
+    _simulator.set_schedule("late")
+
+
+def _on_host(*tensors):
+    pages = (it.data_ptr() + offset for it in tensors for offset in range(0, it.nbytes, PAGE))
+    return sum(PAGE for page in pages if _simulator.backing(page).device < 0)
+
+
+def _adam(kind=torch.optim.AdamW, **options):
+    """16 MiB of weights, as much of gradients, and 32 MiB of state: room for a batch of 34."""
+    weights = [torch.empty(MIB, device="cuda", requires_grad=True) for _ in range(4)]
+    for weight in weights:
+        weight.grad = torch.empty_like(weight)
+    return kind(weights, **options)
+
+
+def _state(optimizer):
+    return [it for entries in optimizer.state.values() for it in entries.values() if it.dim()]
+
+
+def _steps(optimizers, *batches):
+    """Returns how much of each batch was on the host, in MiB."""
+    spilled = []
+    for batch in batches:
+        spilled.append(_on_host(block(batch * MIB)) // MIB)
+        for optimizer in optimizers:
+            optimizer.step()
+    return spilled
+
+
+def _only_as_much_as_needed(**options):
+    _start()
+    optimizer = _adam(**options)
+    assert _steps([optimizer], 10, 10) == [0, 0] and repage.stats()["peak_spilled_bytes"] == 0
+    first, *later = _steps([optimizer], 44, 44, 44)
+    assert first >= 8 and later == [0, 0] and 8 * MIB <= _on_host(*_state(optimizer)) <= 12 * MIB
+    _steps([optimizer], *[10] * 6)
+    assert _on_host(*_state(optimizer)) == 0 and repage.stats()["failed_requests"] == 0
+
+
+def foreach_state_leaves_and_comes_home():
+    _only_as_much_as_needed()
+
+
+def fused_state_leaves_and_comes_home():
+    _only_as_much_as_needed(fused=True, capturable=True)
+
+
+def a_rare_large_batch_soon_finds_the_state_gone():
+    _start()
+    spilled = _steps([_adam(fused=True)], *[10, 10, 10, 10, 10, 10, 44] * 6)
+    assert spilled[6] > 0 and not any(spilled[-21:])
+
+
+def two_optimizers_share_what_has_to_leave():
+    _start("limit:164MiB,spill:1GiB,headroom:0")
+    optimizers = [_adam(fused=True), _adam(fused=True)]
+    assert _steps(optimizers, 10, 76, 76, 76)[-2:] == [0, 0]
+    assert 40 * MIB <= sum(_on_host(*_state(it)) for it in optimizers) <= 48 * MIB
+
+
+def a_checkpoint_restores_state_that_was_on_the_host():
+    _start()
+    optimizer, saved = _adam(fused=True), io.BytesIO()
+    _steps([optimizer], 10)
+    for seed, tensor in enumerate(_state(optimizer)):
+        tensor.view(torch.uint8).copy_(pattern(tensor.nbytes, seed))
+    held = optimizer.state_dict()
+    assert _steps([optimizer], 44, 44)[-1] == 0
+    torch.save(held, saved)
+    del held
+    optimizer.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), map_location="cpu"))
+    assert _steps([optimizer], 44, 44)[-1] == 0
+    assert all(holds(it.view(torch.uint8), seed) for seed, it in enumerate(_state(optimizer)))
+
+
+def sharded_state_leaves_too():
+    from torch.distributed.fsdp import fully_shard
+
+    _start()
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    model = torch.nn.Sequential(*(torch.nn.Linear(1024, 2048, bias=False, device="cuda") for _ in range(4)))
+    fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cuda", (2,)))
+    for weight in model.parameters():
+        weight.grad = torch.empty_like(weight)
+    optimizer = torch.optim.AdamW(model.parameters())
+    assert _steps([optimizer], 10, 44, 44)[-1] == 0
+    assert _on_host(*(it.to_local() for it in _state(optimizer))) >= 8 * MIB
+    assert repage.offload(model) == 32 * MIB
+
+
+def state_whose_address_is_known_elsewhere_stays():
+    _start()
+    optimizer = _adam(fused=True)
+    _steps([optimizer], 10)
+    shared, exported, recorded, *_ = state = _state(optimizer)
+    addresses = [it.data_ptr() for it in state]
+    shared.untyped_storage()._share_cuda_()
+    _capsule = torch.utils.dlpack.to_dlpack(exported)
+    recorded.record_stream(torch.cuda.Stream())
+    _steps([optimizer], 80)
+    assert [it.data_ptr() == was for it, was in zip(state, addresses, strict=True)] == [True] * 3 + [
+        False
+    ] * 5
+
+
+def state_stays_while_a_later_graph_exists():
+    _start()
+    source = block(512)
+    _earlier = capture_copy(source)
+    optimizer = _adam(fused=True)
+    _steps([optimizer], 10)
+    later = capture_copy(source)
+    assert _steps([optimizer], 44, 44)[-1] > 0 and _on_host(*_state(optimizer)) == 0
+    with warns(RuntimeWarning, match="moved nothing: a CUDA graph"):
+        assert repage.offload(optimizer) == 0
+    del later
+    assert _steps([optimizer], 44, 44)[-1] == 0
+
+
+def a_captured_step_replays_after_other_steps():
+    _start()
+    optimizer, graph = _adam(fused=True, capturable=True), torch.cuda.CUDAGraph()
+    _steps([optimizer], 10)
+    with torch.cuda.graph(graph):
+        optimizer.step()
+    _steps([optimizer], 44, 44)
+    graph.replay()
+    assert _on_host(*_state(optimizer)) == 0
+
+
+def an_unknown_optimizer_moves_only_on_request():
+    class Unknown(torch.optim.Optimizer):
+        def __init__(self, weights):
+            super().__init__(weights, {})
+            self.flat = torch.empty(8 * MIB, device="cuda")
+            for weight, part in zip(weights, self.flat.chunk(4), strict=True):
+                self.state[weight]["part"] = part
+
+        def step(self):
+            pass
+
+    _start()
+    optimizer = _adam(Unknown)
+    assert _steps([optimizer], 44, 44)[-1] > 0
+    assert repage.offload(optimizer) == 32 * MIB == _on_host(*_state(optimizer))
+
+
+def what_was_offloaded_stays_until_it_is_reloaded():
+    _start()
+    optimizer = _adam(fused=True)
+    _steps([optimizer], 10)
+    repage.offload(optimizer)
+    _steps([optimizer], *[10] * 5)
+    assert _on_host(*_state(optimizer)) == 32 * MIB
+    obstacle = block(50 * MIB)
+    with warns(RuntimeWarning, match="left 16.00 MiB on the host"):
+        assert repage.reload(optimizer) // MIB == 16
+    del obstacle
+    _steps([optimizer], *[10] * 4)
+    assert _on_host(*_state(optimizer)) == 0 == torch.cuda.memory_stats()["num_ooms"]
+
+
+def offload_says_what_it_leaves():
+    _start("spill:8MiB")
+    with repage.region("asleep"):
+        asleep = block(4 * MIB)
+    repage.sleep("asleep")
+    with warns(RuntimeWarning) as said:
+        assert repage.offload({"a": block(6 * MIB), "b": block(10 * MIB)}, asleep, torch.empty(9)) == 6 * MIB
+    assert [re.search(r"left (\d+).00 MiB (\w+)", str(it.message)).groups() for it in said] == [
+        ("4", "alone"),
+        ("10", "on"),
+    ]
+    assert {it.filename for it in said} == {__file__}
+    with raises(TypeError, match="not 'model'"):
+        repage.offload("model")
+
+
+def no_spill_holds_on_every_thread_and_nests():
+    _start()
+    with repage.no_spill(), ThreadPoolExecutor(1) as thread:
+        with raises(torch.OutOfMemoryError), repage.no_spill():
+            block(120 * MIB)
+        with raises(torch.OutOfMemoryError):
+            thread.submit(block, 120 * MIB).result()
+    assert repage.stats()["peak_spilled_bytes"] == 0 < _on_host(block(120 * MIB))
+
+
+def the_first_spill_warns_and_idle_host_pages_are_not_reserved():
+    _start()
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            block(120 * MIB)
+    assert [str(it.message)[:38] for it in said] == ["repage: GPU 0 is full, so 20.00 MiB we"]
+    stats = torch.cuda.memory_stats()
+    assert (stats["spilled_bytes.all.peak"], stats["spilled_bytes.all.current"]) == (20 * MIB, 0)
+    assert torch.cuda.memory_reserved() == 100 * MIB
+
+
+def a_region_follows_a_loaders_threads_and_sleep_says_what_it_freed():
+    def load():
+        assert threading.current_thread() is not threading.main_thread()
+        return block(4 * MIB)
+
+    load.__module__ = "transformers.core_model_loading"
+    repage.install()
+    with ThreadPoolExecutor(1) as thread:
+        with repage.region("weights"):
+            _inside = thread.submit(load).result()
+        _outside = thread.submit(load).result()
+    assert repage.sleep("weights") == 4 * MIB
+    with warns(RuntimeWarning, match="freed nothing"):
+        assert repage.sleep("weights") == 0
+
+
+def the_manuals_example_prints_what_it_says():
+    page = (Path(__file__).parents[3] / "docs/spill.md").read_text()
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    printed = []
+    exec(example, {"print": lambda text: printed.append(text)})
+    assert "\n".join(printed) + "\n" == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1], printed
