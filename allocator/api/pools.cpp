@@ -33,6 +33,19 @@ repage_status repage_pool_destroy(repage_allocator* allocator, repage_pool* pool
   return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.destroy_pool(pool); });
 }
 
+repage_status repage_pool_set_limits(repage_allocator* allocator, repage_pool* pool,
+                                     const repage_pool_limits* limits) {
+  return with_allocator(allocator, [&](DeviceAllocator& engine) {
+    const repage_pool_limits given = read_struct(limits, "the limits");
+    check_size(given.minimum);
+    if (given.cap && given.minimum > given.cap)
+      fail(REPAGE_INVALID_ARGUMENT, "the minimum of ", Bytes{given.minimum}, " is above the cap of ",
+           Bytes{given.cap});
+    engine.set_limits(
+        pool, {given.budget ? given.budget : kUnlimited, given.minimum, given.cap ? given.cap : kUnlimited});
+  });
+}
+
 repage_status repage_fw_pool_set(repage_allocator* allocator, repage_pool* pool, repage_fw_pool_flag flag,
                                  int on) {
   return with_allocator(allocator,

@@ -74,7 +74,11 @@ class PageStore::Change {
     return true;
   }
 
-  void commit() noexcept { store_.mappings_.merge(mapped_); }
+  void commit() noexcept {
+    const Moment now = Moment::clock::now();
+    for (const auto& [address, handle] : mapped_) handle->mapped_at = handle->used_at = now;
+    store_.mappings_.merge(mapped_);
+  }
 
  private:
   PageStore& store_;

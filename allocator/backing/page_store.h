@@ -19,6 +19,8 @@ struct Handle {
   size_t size = 0;
   Tier tier = Tier::kDevice;
   unsigned mappings = 0;
+  Moment mapped_at{};  // its latest address
+  Moment used_at{};    // that, or the last note_use()
 };
 
 // What became of a change.
@@ -66,6 +68,10 @@ class PageStore {
   // Gives another device access to present and future mappings.
   void add_peer(int device);
   std::span<const CUmemAccessDesc> access() const { return access_; }
+
+  void note_use(Range range, Moment now) noexcept {
+    for (const auto& [address, handle] : overlapping(range)) handle->used_at = now;
+  }
 
   // The (address, handle) pairs that overlap `range`, in order.
   Stretch overlapping(Range range) const {

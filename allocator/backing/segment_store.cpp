@@ -7,14 +7,14 @@
 namespace repage {
 
 bool DeferredRelease::run(Gpu& gpu) const noexcept {
-  bool released = !range.size || source.allocate;
-  attempt([&] {
-    if (!range.size) return source.finish(source.user);
-    if (source.allocate) return source.release(source.user, to_pointer(range.begin), range.size);
-    const DriverScope scope(gpu.context());
-    released = gpu.free_segment(range.begin);
+  std::optional<DriverScope> scope;  // this may be a thread that has never used CUDA
+  attempt([&] { scope.emplace(gpu.context()); });
+  if (range.size && !source.allocate) return scope && gpu.free_segment(range.begin);
+  attempt([this] {
+    if (range.size) return source.release(source.user, to_pointer(range.begin), range.size);
+    source.finish(source.user);
   });
-  return released;
+  return true;
 }
 
 std::optional<Address> SegmentStore::allocate(size_t size) {

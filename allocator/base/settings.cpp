@@ -98,6 +98,20 @@ bool assign_spill(Settings& settings, Text text) {
   return assign(settings.spill, toggle(text) == false ? 0 : size(text));
 }
 
+bool assign_release_after(Settings& settings, Text text) {
+  constexpr std::array<std::pair<Text, double>, 7> kMilliseconds{
+      {{"ms", 1}, {"", 1e3}, {"s", 1e3}, {"sec", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 3.6e6}}};
+  constexpr double kYear = 365 * 24 * 3.6e6;
+  settings.release_after.reset();
+  if (toggle(text) == false) return true;
+  const auto q = quantity(text);
+  for (const auto& [unit, factor] : kMilliseconds) {
+    if (q && q->unit == unit && q->number * factor >= 1 && q->number * factor <= kYear)
+      settings.release_after.emplace(static_cast<int64_t>(q->number * factor));
+  }
+  return settings.release_after.has_value();
+}
+
 bool assign_vmm(Settings& settings, Text text) {
   const auto on = toggle(text);
   settings.vmm = !on ? VmmMode::kAuto : *on ? VmmMode::kOn : VmmMode::kOff;
@@ -117,11 +131,12 @@ struct Key {
   bool (*assign)(Settings&, Text);
 };
 
-constexpr std::array<Key, 7> kKeys{{
+constexpr std::array<Key, 8> kKeys{{
     {"headroom", "a size such as 512MiB, a share of the card such as 2%, or auto",
      [](Settings& s, Text v) { return assign_amount(s.headroom, v, "auto"); }},
     {"limit", "a size such as 20GiB, a share of the card such as 80%, or none",
      [](Settings& s, Text v) { return assign_amount(s.limit, v, "none"); }},
+    {"release_after", "a time from 1ms to a year, such as 30s or 5min, or off", assign_release_after},
     {"slack", "a share from 0% to 100%, or auto",
      [](Settings& s, Text v) { return (s.slack = share(v)) || v == "auto"; }},
     {"spill", "a size such as 16GiB, auto or off", assign_spill},

@@ -26,6 +26,7 @@ struct Settings {
   std::optional<double> slack;     // unset: auto
   size_t spill = 0;
   bool spill_is_auto = false;  // then `spill` is this process's share of the host
+  std::optional<std::chrono::milliseconds> release_after;
   VmmMode vmm = VmmMode::kAuto;
   StreamMode streams = StreamMode::kAuto;
   bool validate = false;

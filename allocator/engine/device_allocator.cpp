@@ -18,6 +18,7 @@ DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& 
       room_(gpu_, pages_, segments_, streams_, pools_, usage_, policy_),
       retired_(pages_, streams_, &memory_),
       idle_(pools_, pages_, segments_, retired_, streams_, gpu_.page_size(), &memory_),
+      aged_(pools_, pages_, idle_, gpu_.page_size(), &memory_),
       collector_(streams_, pools_, pages_, segments_, retired_, idle_, room_),
       remapper_(pools_, pages_, streams_, retired_, idle_, room_, policy_, gpu_.page_size(), &memory_),
       reclaimer_(gpu_, segments_, streams_, pools_, retired_, idle_, collector_, remapper_, room_, policy_,
@@ -29,6 +30,7 @@ DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& 
       exports_(
           gpu_, pages_,
           [this](const Token& token, size_t& offset) { return exported_handles(token, offset); }, &memory_) {
+  const Locked locked(mutex_);  // the settings may start a thread
   apply(settings);
 }
 
@@ -82,6 +84,17 @@ Range DeviceAllocator::backed_range_around(Address address) {
 }
 
 void DeviceAllocator::shut_down() {
+  ticker_.reset();
+  try {
+    release_everything();
+  } catch (...) {
+    const Locked locked(mutex_);
+    attempt([this]() REPAGE_REQUIRES(mutex_) { schedule_releases(policy_.settings().release_after); });
+    throw;
+  }
+}
+
+void DeviceAllocator::release_everything() {
   const Call call(*this, mutex_);
   if (driver_has_shut_down()) {
     pools_.for_each_heap([](const Pool& /*pool*/, const Heap& heap) {
@@ -143,6 +156,7 @@ bool DeviceAllocator::wait(const WaitOrder& order, Timeline* caller) {
 }
 
 void DeviceAllocator::apply(const Settings& settings) {
+  schedule_releases(settings.release_after);
   policy_.configure(settings);
   streams_.keep_separate(settings.streams == StreamMode::kAuto ? serves_torch_
                                                                : settings.streams == StreamMode::kSeparate);

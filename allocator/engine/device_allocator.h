@@ -3,6 +3,8 @@
 #include <thread>
 
 #include "allocator/base/lock.h"
+#include "allocator/base/ticker.h"
+#include "allocator/engine/aged_memory.h"
 #include "allocator/engine/host_tier.h"
 #include "allocator/engine/restoration.h"
 #include "allocator/engine/reuse.h"
@@ -64,6 +66,10 @@ class DeviceAllocator {
   // Gives up the pages past `size`.
   void shrink_buffer(Buffer& buffer, size_t size, void* stream);
   void destroy_buffer(Buffer& buffer, void* stream);
+
+  // ---- Limits (limits.cpp) ----
+
+  void set_limits(repage_pool* handle, const Limits& limits);
 
   // ---- Sleep (sleep.cpp) ----
 
@@ -142,6 +148,17 @@ class DeviceAllocator {
   };
   class Transit;
 
+  // What `release_after` knows besides the age of each handle.
+  struct Aging {
+    Moment since{};     // the setting has been on, and ages have been kept
+    Moment last_use{};  // a free or a miss
+    std::optional<Moment> last_route_ended;
+    bool trimmed = false;     // since the last use
+    bool unfinished = false;  // the last tick retired memory that a stream may still be using
+
+    void note_use() noexcept { last_use = Moment::clock::now(), trimmed = false; }
+  };
+
   // What one request has tried in vain, so that it cannot go on for ever.
   struct Pleas {
     int empty_claims = 0;  // the eviction callback said that it had freed something, and no live byte went
@@ -177,6 +194,10 @@ class DeviceAllocator {
   Block* serve(const Order& order) REPAGE_REQUIRES(mutex_);
   Miss miss_for(const Order& order) REPAGE_REQUIRES(mutex_);
   void get_within_budget(const Order& order, int& empty_claims) REPAGE_REQUIRES(mutex_);
+  size_t over_cap(const Pool& pool, size_t size) REPAGE_REQUIRES(mutex_);
+  [[noreturn]] void fail_over_cap(Pool& pool, size_t size) REPAGE_REQUIRES(mutex_);
+  void map_ahead(Pool& pool, size_t bytes) REPAGE_REQUIRES(mutex_);
+  void fence_while_named(Timeline& timeline) noexcept REPAGE_REQUIRES(mutex_);
   bool ask_to_evict(Pool* over_budget, size_t shortfall, int& empty_claims) REPAGE_REQUIRES(mutex_);
   bool may_have_freed_more(size_t size, Pleas& pleas) REPAGE_REQUIRES(mutex_);
   size_t shortfall_of(size_t size) REPAGE_REQUIRES(mutex_);
@@ -185,7 +206,7 @@ class DeviceAllocator {
   void note_host_pages(Block* live, bool preferred) noexcept REPAGE_REQUIRES(mutex_);
   void release_due_host_pages() noexcept REPAGE_REQUIRES(mutex_);
   bool release_idle_host_pages() REPAGE_REQUIRES(mutex_);
-  [[noreturn]] void fail_short(size_t size, bool may_spill) REPAGE_REQUIRES(mutex_);
+  [[noreturn]] void fail_short(Pool& pool, size_t size, bool may_spill) REPAGE_REQUIRES(mutex_);
   Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {}, bool by_handle = false)
       REPAGE_REQUIRES(mutex_);
   Block** live_link(Address address) REPAGE_REQUIRES(mutex_);
@@ -197,6 +218,12 @@ class DeviceAllocator {
   void restore_contents(Pool& pool) REPAGE_REQUIRES(mutex_);
   void wait_for_copies() REPAGE_REQUIRES(mutex_);
   void abandon(Pool& pool) REPAGE_REQUIRES(mutex_);
+
+  void schedule_releases(std::optional<std::chrono::milliseconds> after) REPAGE_REQUIRES(mutex_);
+  [[gnu::noinline]] void note_use(Block* freed) noexcept REPAGE_REQUIRES(mutex_);
+  void release_aged_memory();
+  void release_everything();
+  void end_routing() noexcept REPAGE_REQUIRES(mutex_);
 
   bool wait(const WaitOrder& order, Timeline* caller = nullptr) REPAGE_REQUIRES(mutex_);
   void apply(const Settings& settings) REPAGE_REQUIRES(mutex_);
@@ -220,6 +247,7 @@ class DeviceAllocator {
   Room room_ REPAGE_GUARDED_BY(mutex_);
   RetiredRanges retired_ REPAGE_GUARDED_BY(mutex_);
   IdleMemory idle_ REPAGE_GUARDED_BY(mutex_);
+  AgedMemory aged_ REPAGE_GUARDED_BY(mutex_);
   Collector collector_ REPAGE_GUARDED_BY(mutex_);
   Remapper remapper_ REPAGE_GUARDED_BY(mutex_);
   Reclaimer reclaimer_ REPAGE_GUARDED_BY(mutex_);
@@ -235,9 +263,12 @@ class DeviceAllocator {
   bool spill_announced_ REPAGE_GUARDED_BY(mutex_) = false;
   std::atomic<bool> handles_suffice_{false};
   Transits transits_;
+  Aging aging_ REPAGE_GUARDED_BY(mutex_);
   std::atomic<std::thread::id> releasing_{};  // the thread that is running deferred releases, if any
 
-  Exports exports_ REPAGE_GUARDED_BY(mutex_);  // last, since its thread uses the rest
+  // These come last, since their threads use the rest.
+  Exports exports_ REPAGE_GUARDED_BY(mutex_);
+  std::optional<Ticker> ticker_;
 };
 
 inline bool DeviceAllocator::try_hit(repage_pool* pool, size_t requested, void* stream, uint64_t flags,
@@ -277,6 +308,8 @@ inline size_t DeviceAllocator::try_free(Address address, bool& is_live) noexcept
   Heap& heap = heap_of(block);
   pools_.live_blocks().remove(link);
   if (heap.large()) policy_.on_free(size, block->tag());
+  if (policy_.settings().release_after) [[unlikely]]
+    note_use(block);
   heap.end_life(block);
   heap.make_free(block);
   if (policy_.settings().validate) validate_or_abort();

@@ -65,7 +65,7 @@ void HostTier::bring_home(Pool& pool, size_t& moved) {
   for (Heap& heap : pool.heaps()) {
     for (Block* region : heap.regions()) {
       for (const Range range : spilled_handles(pool, region)) {
-        if (!reclaimer_.make_room(range.size)) continue;  // a smaller one may still fit
+        if (!reclaimer_.make_room(pool, range.size)) continue;  // a smaller one may still fit
         for_each_block_in(region->after(), range,
                           [&](const Block* block) { heap.cache_for(timeline_of(block)); });
         heap.reserve_records(4);

@@ -5,24 +5,36 @@ namespace repage {
 std::pmr::vector<IdleHandle> IdleMemory::handles(const Wanted& wanted) {
   std::pmr::vector<IdleHandle> idle(memory_);
   size_t missing = wanted.bytes;
+  std::pmr::unordered_map<const Pool*, size_t> listed(memory_);  // of other pools that have a minimum
   const auto take_from = [&](const Cache& cache) {
     const Pool& pool = pool_of(cache.heap());
-    const bool gives = missing && pool.paged() && pool.gives_memory_away();
-    const size_t found = gives ? add_handles(cache, wanted, missing, idle) : 0;
+    const bool is_own = &pool == wanted.pool;
+    if (!missing || !pool.paged() || !pool.gives_memory_away() || (wanted.only_own && !is_own)) return;
+    const size_t before = idle.size();
+    size_t found = add_handles(cache, wanted, missing, idle);
+    if (!is_own && pool.surplus() != kUnlimited) {
+      size_t& bytes = listed[&pool];
+      for (size_t i = before; i < idle.size(); ++i) bytes += idle[i].range.size;
+      for (; bytes > pool.surplus(); idle.pop_back()) {
+        bytes -= idle.back().range.size;
+        found = excess(found, idle.back().range.size);
+      }
+    }
     missing = excess(missing, found);
-    return found;
   };
+  const auto take_from_other = [&](const Cache& cache) {
+    if (&cache != wanted.taker && &cache != wanted.first) take_from(cache);
+  };
+  if (wanted.first) take_from(*wanted.first);
   if (wanted.taker) take_from(*wanted.taker);
   if (wanted.reach == Reach::kEverywhere) {
     pools_.for_each_heap([&](const Pool& /*pool*/, const Heap& heap) {
-      for (const Cache& cache : heap.caches()) {
-        if (&cache != wanted.taker) take_from(cache);
-      }
+      std::ranges::for_each(heap.caches(), take_from_other);
     });
   }
   // A donor that falls short has nothing more to give, so each is searched in vain only once for each survey.
-  while (missing && wanted.reach == Reach::kNear && !donors_.empty()) {
-    if (donors_.back() != wanted.taker) take_from(*donors_.back());
+  while (missing && wanted.reach == Reach::kNear && !wanted.only_own && !donors_.empty()) {
+    take_from_other(*donors_.back());
     if (missing) donors_.pop_back();
   }
   return idle;
@@ -42,13 +54,18 @@ void IdleMemory::find_donors() {
 
 size_t IdleMemory::bytes() const {
   size_t bytes = 0;
-  pools_.for_each_heap([&](const Pool& pool, const Heap& heap) {
-    if (!pool.gives_memory_away()) return;
+  for (const Pool& pool : pools_) bytes += std::min(bytes_in(pool), pool.surplus());
+  return bytes;
+}
+
+size_t IdleMemory::bytes_in(const Pool& pool) const {
+  size_t bytes = 0;
+  for (const Heap& heap : pool.heaps()) {
     for (const Cache& cache : heap.caches()) {
-      if (cache.tier() == Tier::kDevice)
+      if (cache.tier() == Tier::kDevice && pool.gives_memory_away())
         cache.for_each(page_size_, [&](Block* block) { bytes += idle_part(pool, block, block); });
     }
-  });
+  }
   return bytes;
 }
 
@@ -231,17 +248,21 @@ size_t IdleMemory::release_pages(Heap& heap, size_t bytes) {
     add_handles(cache, {nullptr, {}, bytes, page_size_, true, Reach::kEverywhere}, bytes, idle);
   }
   size_t count = 0;
-  for (size_t chosen = 0; count < idle.size() && chosen < bytes; ++count) chosen += idle[count].range.size;
+  for (size_t chosen = 0; count < idle.size() && chosen < bytes; ++count) {
+    chosen += idle[count].range.size;
+    if (chosen > pool_of(heap).surplus()) break;
+  }
   return release(std::span(idle).first(count));
 }
 
-size_t IdleMemory::release_segments(Heap& heap, size_t bytes) {
+size_t IdleMemory::release_segments(Heap& heap, size_t bytes, Moment used_before) {
   const Pool& pool = pool_of(heap);
   size_t released = 0;
   for (size_t i = heap.regions().size(); i-- > 0 && released < bytes;) {
     Block* region = heap.regions()[i];
     const Block* block = region->after();
     if (block->state() != State::kFree || !block->is_whole_region() || !is_unused(block)) continue;
+    if (block->size() > pool.surplus() || Heap::last_use_of(region) >= used_before) continue;
     segments_.defer_release(pool.source(), block->range());
     // Whoever registered the segment has to hear of it before it goes.
     heap.note_unbacked(block->range(), cache_of(block));

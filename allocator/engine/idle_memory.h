@@ -7,8 +7,9 @@
 namespace repage {
 
 // Finding idle memory, and giving it back to the driver. A handle or segment is *idle* when it lies wholly in
-// free blocks. Unless a member names a heap, it looks only at pools that give their memory away. Those that
-// release run inside a DriverScope and outside any capture, and return the device bytes that went.
+// free blocks. Unless a member names a heap, it looks only at pools that give their memory away. It leaves
+// each pool its minimum. Those that release run inside a DriverScope and outside any capture, and return the
+// device bytes that went.
 class IdleMemory {
  public:
   enum class Kind : uint8_t { kPages, kSegments, kBoth };
@@ -33,6 +34,9 @@ class IdleMemory {
     size_t handle_size;
     bool may_release;
     Reach reach;
+    const Pool* pool = nullptr;    // the miss's, whose minimum is no obstacle
+    bool only_own = false;         // look in no other pool
+    const Cache* first = nullptr;  // to look in before all others
   };
   // Those whose loss does least harm come first.
   std::pmr::vector<IdleHandle> handles(const Wanted& wanted);
@@ -48,7 +52,10 @@ class IdleMemory {
 
   // Device memory that release() could give back once every stream had finished.
   size_t bytes() const;
-  // The same, if pending blocks and destroyed pools were free too, and all streams' free blocks were joined.
+  // What a pool has of those, even if it is to keep them.
+  size_t bytes_in(const Pool& pool) const;
+  // The same as bytes(), if pending blocks and destroyed pools were free too, and all streams' free blocks
+  // were joined.
   size_t bytes_after_waiting(bool only_destroyed_pools = false) const;
 
   // Joins the unused free blocks of different streams, since a handle may be idle only across them. They go
@@ -66,6 +73,8 @@ class IdleMemory {
   size_t release(std::span<IdleHandle> handles);
   // The same for host pages alone.
   void release_host_pages();
+  // Only those that were last used before `used_before`.
+  size_t release_segments(Heap& heap, size_t bytes, Moment used_before = Moment::max());
   // Gives back the address space of the heap's reservations that have nothing mapped.
   void release_addresses(Heap& heap) noexcept;
 
@@ -77,7 +86,6 @@ class IdleMemory {
                      std::pmr::vector<IdleHandle>& out) const;
   size_t idle_part(const Pool& pool, const Block* first, const Block* last) const;
   size_t release_pages(Heap& heap, size_t bytes);
-  size_t release_segments(Heap& heap, size_t bytes);
 
   PoolSet& pools_;
   PageStore& pages_;

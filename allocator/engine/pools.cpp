@@ -19,7 +19,7 @@ void DeviceAllocator::destroy_pool(repage_pool* handle) {
   if (was_asleep) abandon(pool);
   const bool was_routing = pools_.capture_hints().routed;
   pools_.destroy(pool, was_asleep);
-  if (was_routing && !pools_.capture_hints().routed) streams_.captures_have_ended();
+  if (was_routing && !pools_.capture_hints().routed) end_routing();
   if (pool.keeps_pages()) return;
   attempt([this]() REPAGE_REQUIRES(mutex_) {
     const DriverScope scope(gpu_.context());
@@ -32,14 +32,22 @@ void DeviceAllocator::set_pool_flag(repage_pool* handle, repage_fw_pool_flag fla
   const bool was_routing = pools_.capture_hints().routed;
   pools_.set_flag(pools_.pool(handle), flag, on);
   if (was_routing == pools_.capture_hints().routed) return;
-  was_routing ? streams_.captures_have_ended() : streams_.captures_may_begin();
+  was_routing ? end_routing() : streams_.captures_may_begin();
+}
+
+void DeviceAllocator::end_routing() noexcept {
+  streams_.captures_have_ended();
+  aging_.last_route_ended = Moment::clock::now();
 }
 
 void DeviceAllocator::prewarm(repage_pool* handle, size_t bytes) {
   const Call call(*this, mutex_);
-  const Order order{.pool = pools_.pool_or_default(handle), .request = {handle, bytes}, .ahead = true};
+  map_ahead(pools_.pool_or_default(handle), bytes);
+}
+
+void DeviceAllocator::map_ahead(Pool& pool, size_t bytes) {
   if (!bytes) return;
-  Block* block = serve(order);
+  Block* block = serve({.pool = pool, .request = {pool.handle(), bytes}, .ahead = true});
   heap_of(block).put_back(block);
 }
 
@@ -56,10 +64,11 @@ void DeviceAllocator::restore(const Request& request, Range region, bool small,
     {
       const DriverScope scope(gpu_.context());
       collector_.refuse_in_capture(nullptr, "restoring addresses");
-      if (reclaimer_.make_room(restoration.bytes()) && restoration.carry_out(cache, pages_))
+      if (reclaimer_.make_room(pool, restoration.bytes()) && restoration.carry_out(cache, pages_))
         return room_.note_growth();
     }
-    if (!await_deferred_releases()) fail_short(restoration.bytes(), false);
+    if (!await_deferred_releases())
+      fail_short(pools_.pool_or_default(request.pool), restoration.bytes(), false);
   }
 }
 
@@ -134,6 +143,7 @@ void DeviceAllocator::shrink(Buffer& buffer, size_t size, void* stream) {
   if (kept >= buffer.backed) return;
   Cache& cache = buffer.heap.cache_for(timeline_for(stream, 0));
   buffer.heap.reserve_records(1);
+  if (policy_.settings().release_after) note_use(buffer.heap.first_block());
   buffer.heap.shrink_buffer(kept, cache);
   buffer.backed = kept;
 }

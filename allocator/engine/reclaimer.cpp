@@ -25,15 +25,15 @@ void Reclaimer::obtain(Miss& miss, Search& search) {
   }
 }
 
-bool Reclaimer::make_room(size_t bytes, bool may_release, Effort effort) {
-  const size_t on_device = room_.on_device(effort);
+bool Reclaimer::make_room(const Pool& taker, size_t bytes, bool may_release, Effort effort) {
+  const size_t on_device = room_.on_device(&taker, effort);
   if (bytes > on_device + room_.unused()) return false;
   const size_t freely = room_.within_slack(on_device, bytes);
   if (bytes <= freely || !may_release) return bytes <= on_device;
   const size_t released = idle_.release(bytes - freely, IdleMemory::Kind::kPages);
   // Freeing a segment waits for the device, so segments are kept until memory is short.
   if (bytes > on_device + released) idle_.release(bytes - on_device - released, IdleMemory::Kind::kSegments);
-  return bytes <= room_.on_device(effort);
+  return bytes <= room_.on_device(&taker, effort);
 }
 
 std::optional<WaitOrder> Reclaimer::next_device_wait(size_t bytes, DeviceWaits& waits) {
@@ -112,10 +112,11 @@ bool Reclaimer::by_borrowing(Miss& miss, Search& search) { return (search.block 
 
 bool Reclaimer::by_waiting(Miss& miss, Search& search) {
   const bool will_spill = can_spill(miss);
-  if (!will_spill && miss.size > room_.on_device() + room_.unused()) return false;
+  if (!will_spill && miss.size > room_.on_device(&miss.pool()) + room_.unused()) return false;
   const bool is_retry = search.has_waited();
   if (!miss.capturing && may_wait_for_a_stream(search)) {
-    const size_t lacking = excess(miss.size, room_.on_device());
+    const size_t lacking =
+        excess(miss.size, std::min(room_.on_device(&miss.pool()), miss.pool().room_under_cap()));
     if (Timeline* stream =
             stream_worth_waiting_for(streams_, pools_, retired_, miss.cache, lacking, memory_)) {
       search.wait_wanted = WaitOrder{stream};
@@ -159,10 +160,16 @@ bool Reclaimer::grow(const Miss& miss, Effort effort, Search& search) {
 }
 
 bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
+  const size_t least = round_up(miss.span(), gpu_.page_size());
   size_t size = policy_.segment_size(miss.span());
-  if (!make_room(size, remapper_.may_unmap(miss), effort)) {
-    const size_t least = round_up(miss.span(), gpu_.page_size());
-    const bool fits = least != size && make_room(least, remapper_.may_unmap(miss), effort);
+  if (size > miss.pool().room_under_cap()) size = least;
+  for (Heap& heap : miss.pool().heaps()) {
+    const size_t over = excess(size, miss.pool().room_under_cap());
+    if (over && miss.pool().gives_memory_away() && remapper_.may_unmap(miss)) idle_.release(heap, over);
+  }
+  if (size > miss.pool().room_under_cap()) return false;
+  if (!make_room(miss.pool(), size, remapper_.may_unmap(miss), effort)) {
+    const bool fits = least != size && make_room(miss.pool(), least, remapper_.may_unmap(miss), effort);
     // A program's own allocator may give host or managed memory, so only the limit keeps it from being asked.
     const bool may_be_elsewhere = miss.pool().has_custom_allocator() && !miss.pool().source().replaceable;
     if (!fits && !(may_be_elsewhere && room_.held() + least <= policy_.limit())) return false;

@@ -58,7 +58,7 @@ class Reclaimer {
   void obtain(Miss& miss, Search& search);
   // Releases unused idle memory so that `bytes` more fit within the slack. Returns whether they fit on the
   // device.
-  bool make_room(size_t bytes, bool may_release = true, Effort effort = Effort::kOrdinary);
+  bool make_room(const Pool& taker, size_t bytes, bool may_release = true, Effort effort = Effort::kOrdinary);
   // The largest request that would succeed now without waiting or spilling.
   size_t available() const { return room_.on_device() + idle_.bytes(); }
 

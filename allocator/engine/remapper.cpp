@@ -13,11 +13,18 @@ Block* Remapper::map_for(const Miss& miss, Effort effort) {
     if (miss.size > allowance.at_most + on_host + room_.unused()) return nullptr;
 
     const bool host_only = effort == Effort::kHostOnly;
+    if (host_only && !allowance.spill) return nullptr;
     const Placement placement = place(miss, host_only ? Tier::kHost : Tier::kDevice);
     const auto gaps = gaps_of(placement, page_size_, memory_);
     MappingPlan chosen =
         host_only ? plan_on_host(miss, gaps, allowance) : plan(miss, placement, gaps, allowance);
-    if (chosen.verdict == MappingPlan::Verdict::kImpossible) return nullptr;
+    if (chosen.verdict == MappingPlan::Verdict::kImpossible) {
+      // Near its cap a pool moves only its own pages, so others' must go through the driver.
+      const size_t lacking =
+          is_near_cap(miss) ? excess(miss.pool().room_under_cap(), allowance.at_most + page_size_ - 1) : 0;
+      if (lacking && may_unmap(miss) && idle_.release(lacking, IdleMemory::Kind::kPages)) continue;
+      return nullptr;
+    }
     if (chosen.verdict == MappingPlan::Verdict::kReleaseFirst) {
       rounds.released += idle_.release(chosen.taken);
       continue;
@@ -47,12 +54,38 @@ void Remapper::add_region(Heap& heap, size_t needed, size_t wanted) {
 
 Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds) const {
   Allowance allowance;
-  allowance.at_most = std::min(room_.on_device(effort), rounds.ceilings[0]);
-  const size_t slack = miss.grows ? kUnlimited : room_.within_slack(allowance.at_most, miss.size);
+  allowance.at_most = std::min(room_.on_device(&miss.pool(), effort), rounds.ceilings[0]);
+  if (is_near_cap(miss))
+    allowance.at_most = std::min(allowance.at_most, round_down(miss.pool().room_under_cap(), page_size_));
+  const size_t slack = prewarmed_for(miss) ? 0
+                       : miss.grows        ? kUnlimited
+                                           : room_.within_slack(allowance.at_most, miss.size);
   allowance.freely = std::min(std::max(slack, rounds.released), allowance.at_most);
   allowance.spill = effort == Effort::kSpill || effort == Effort::kHostOnly;
+  allowance.spill &= !is_near_cap(miss);
   if (allowance.spill) allowance.host = std::min(room_.on_host(), rounds.ceilings[1]);
   return allowance;
+}
+
+// Whether the request, with the handles at its ends, might take the pool past its cap.
+bool Remapper::is_near_cap(const Miss& miss) {
+  return miss.span() + 2 * Tuning::kHandleSizes.front() > miss.pool().room_under_cap();
+}
+
+// What was mapped ahead for a buffer's pool, or null.
+const Cache* Remapper::prewarmed_for(const Miss& miss) const {
+  const Cache* cache = miss.at ? miss.pool().large_heap().find_cache(streams_.unowned()) : nullptr;
+  return cache && !cache->empty() && cache->largest()->size() >= 2 * Tuning::kHandleSizes.front() ? cache
+                                                                                                  : nullptr;
+}
+
+size_t Remapper::handle_size_for(const Miss& miss, const Allowance& allowance) const {
+  // A server has thousands of short buffers, and each would strand half a handle.
+  const bool is_short_buffer =
+      miss.at && !prewarmed_for(miss) &&
+      (*miss.at - miss.heap().first_block()->address()) + miss.size < Tuning::kShortBuffer;
+  const size_t within_reach = room_.held() + (is_near_cap(miss) ? room_.on_device() : allowance.at_most);
+  return policy_.handle_size(miss.heap().large() && !is_short_buffer, within_reach, miss.pool().limits().cap);
 }
 
 Placement Remapper::place(const Miss& miss, Tier tier) {
@@ -73,13 +106,14 @@ Placement Remapper::place(const Miss& miss, Tier tier) {
 MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                            const Allowance& allowance) const {
   const Grid grid{miss.heap().region_around(placement.range.begin)->address(),
-                  policy_.handle_size(miss.heap().large(), room_.held() + allowance.at_most)};
+                  handle_size_for(miss, allowance)};
   // A graph replays on any stream, so its pool takes only pages that every stream has finished with.
   const bool in_order =
       !miss.pool().keeps_pages() && (!streams_.separate() || policy_.may_retire_more(retired_.bytes()));
   const size_t lacking = excess(bytes_on_grid(gaps, grid), allowance.freely);
-  auto idle = idle_.handles(
-      {in_order ? miss.cache : nullptr, placement.range, lacking, grid.step, may_unmap(miss), miss.reach});
+  auto idle =
+      idle_.handles({in_order ? miss.cache : nullptr, placement.range, lacking, grid.step, may_unmap(miss),
+                     miss.reach, &miss.pool(), is_near_cap(miss), prewarmed_for(miss)});
   MappingPlan plan = plan_on_grid(gaps, idle, grid, allowance, memory_);
   if (plan.verdict != MappingPlan::Verdict::kImpossible || miss.reach == Reach::kNear) return plan;
   // A small block would pin all of a larger handle, so that is released instead. A capture cannot release.

@@ -45,6 +45,9 @@ class Remapper {
     std::array<size_t, 2> ceilings{kUnlimited, kUnlimited};  // by tier: what the driver turned out to have
   };
 
+  static bool is_near_cap(const Miss& miss);
+  const Cache* prewarmed_for(const Miss& miss) const;
+  size_t handle_size_for(const Miss& miss, const Allowance& allowance) const;
   Allowance allow(const Miss& miss, Effort effort, const Rounds& rounds) const;
   // Among holes, and the stream's free blocks of `tier`.
   Placement place(const Miss& miss, Tier tier);

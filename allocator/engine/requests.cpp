@@ -38,7 +38,9 @@ Address DeviceAllocator::allocate(const Request& request) {
   if (host_tier_.idle_pages_are_due()) release_due_host_pages();
   Order order{pools_.pool_or_default(request.pool), request};
   if (!request.size) {
-    if (request.flags & REPAGE_TRANSIENT_STREAM) timeline_for(request.stream, request.flags);
+    if (!(request.flags & REPAGE_TRANSIENT_STREAM)) return {};
+    if (Timeline& timeline = timeline_for(request.stream, request.flags); !timeline.users())
+      fence_while_named(timeline);
     return {};
   }
   if (order.size() > kLargestSmallBlock) order.prediction = policy_.on_request(order.size());
@@ -63,6 +65,10 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
   Cache& cache = stream ? heap.cache_for(timeline_for(*stream, 0)) : cache_of(block);
   const FreeListing listing(block, cache.timeline(), pages_);
   const size_t size = block->size();
+  Timeline& timeline = cache.timeline();
+  bool named = stream.has_value();
+  if (!named && block->has(kOnThreadsStream))
+    attempt([&] { named = name_stream(gpu_.owner(), CU_STREAM_PER_THREAD).matches(timeline.name()); });
 
   // Nothing fails from here on.
   heap.move_to(block, cache);
@@ -70,6 +76,7 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
   if (block->has(kExported)) exports_.withdraw(address);
   if (block->has(kSpilled)) host_tier_.note_use();
   if (heap.large()) policy_.on_free(size, block->tag());
+  if (policy_.settings().release_after) note_use(block);
   heap.end_life(block);
   if (block->has(kUsedElsewhere)) {
     streams_.defer_free(block);
@@ -77,7 +84,19 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
   } else {
     listing.commit();
   }
+  // An event for every small block would cost more than their pages are worth.
+  if (named && timeline.is_transient() && (heap.large() || !timeline.users())) fence_while_named(timeline);
   return size;
+}
+
+// A transient stream may never be named again, as when a server has a stream or a thread for each request.
+// Without a fence, what it has freed would stay with it until the next wait for the device.
+void DeviceAllocator::fence_while_named(Timeline& timeline) noexcept {
+  if (streams_.separate() || timeline.settled()) return;
+  attempt([&]() REPAGE_REQUIRES(mutex_) {
+    const DriverScope scope(gpu_.context());
+    if (!collector_.capture_under_way(&timeline)) streams_.catch_up_on(timeline);
+  });
 }
 
 void DeviceAllocator::record_stream(Address address, void* stream, std::optional<int> device,
@@ -134,8 +153,13 @@ Block* DeviceAllocator::serve(const Order& order) {
     }
     if (miss.span() <= FreeIndex::kLargestRequest) {
       pools_.live_blocks().reserve();
+      if (order.pool.watches_for_captures() && !order.ahead) {
+        const DriverScope scope(gpu_.context());
+        if (streams_.capture_under_way(&miss.timeline(), {})) pools_.note_captured(order.pool);
+      }
       if (Block* block = take_own(miss)) return block;
       if (!missed) usage_.count_miss();
+      if (policy_.settings().release_after) aging_.note_use();
       if (miss.timeline().is_transient())
         handles_suffice_ = streams_.separate() && policy_.is_too_much_orphaned(collector_.orphaned_bytes());
       if (const auto hook = on_miss_; hook.function && !missed) {
@@ -165,7 +189,11 @@ Block* DeviceAllocator::serve(const Order& order) {
     }
     search = {};
     if (optional) return nullptr;
-    if (!may_have_freed_more(miss.size, pleas)) fail_short(miss.size, miss.may_spill);
+    if (const size_t over = over_cap(order.pool, miss.size)) {
+      if (await_deferred_releases() || ask_to_evict(&order.pool, over, pleas.empty_claims)) continue;
+      fail_over_cap(order.pool, miss.size);
+    }
+    if (!may_have_freed_more(miss.size, pleas)) fail_short(order.pool, miss.size, miss.may_spill);
   }
 }
 
@@ -178,20 +206,10 @@ Miss DeviceAllocator::miss_for(const Order& order) {
   if (order.buffer)
     return {&order.buffer->heap.cache_for(timeline), size, kQuantum,
             order.buffer->address + order.buffer->backed};
-  Cache& cache = pools_.recent().cache_in(pool.heap_for(size), timeline, !pool.no_split());
+  Cache& cache = pools_.recent().cache_in(pool.heap_for(size), timeline,
+                                          !pool.no_split() && !pool.watches_for_captures());
   const bool may_spill = !(order.request.flags & REPAGE_NO_SPILL) && pool.paged();
   return {&cache, size, order.request.alignment, {}, order.prediction, may_spill};
-}
-
-void DeviceAllocator::get_within_budget(const Order& order, int& empty_claims) {
-  Pool& pool = order.pool;
-  const auto over = [&] { return excess(pool.live() + order.size(), pool.budget()); };
-  while (over()) {
-    if ((order.size() <= pool.budget() && ask_to_evict(&pool, over(), empty_claims)) || !over()) continue;
-    usage_.count_failure();
-    fail(REPAGE_OVER_BUDGET, "over budget: pool '", pool.name(), "' holds ", Bytes{pool.live()}, " of its ",
-         Bytes{pool.budget()}, " and was asked for ", Bytes{order.size()});
-  }
 }
 
 // Returns whether the program says that it freed something.
@@ -258,11 +276,12 @@ bool DeviceAllocator::ask_for_segment(const Miss& miss, size_t size) {
 void DeviceAllocator::publish(Block* taken, const Request& request, uint64_t tag) noexcept {
   pools_.live_blocks().insert(taken);
   heap_of(taken).begin_life(taken, request.size, tag);
+  if (timeline_of(taken).name().thread) heap_of(taken).mark_on_threads_stream(taken);
   if (pages_.held(Tier::kHost)) note_host_pages(taken, request.flags & REPAGE_PREFER_HOST);
 }
 
-void DeviceAllocator::fail_short(size_t size, bool may_spill) {
-  usage_.count_failure();
+void DeviceAllocator::fail_short(Pool& pool, size_t size, bool may_spill) {
+  usage_.count_failure(pool);
   throw describe_shortage(view(), size, may_spill, serves_torch_);
 }
 

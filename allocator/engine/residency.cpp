@@ -58,7 +58,8 @@ size_t Residency::map_again(Pool& pool) {
         {handle.range, Tier::kDevice, {}, std::exchange(region, handle.region) != handle.region});
     bytes += handle.range.size;
   }
-  if (!reclaimer_.make_room(bytes) || !pages_.place(pieces, true).done) return bytes;
+  const size_t needed = std::max(bytes, excess(pool.limits().minimum, pool.reserved()));
+  if (!reclaimer_.make_room(pool, needed) || !pages_.place(pieces, true).done) return needed;
   room_.note_growth();
   for (SavedHandle& handle : handles) {
     if (!std::exchange(handle.mapped, true))

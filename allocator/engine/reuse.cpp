@@ -66,7 +66,7 @@ Block* take_unused(const Miss& miss, const Timeline& unowned, std::span<const Ca
   const Cache* nobodys = heap.find_cache(unowned);
   if (nobodys == miss.cache) nobodys = nullptr;
   if (miss.pool().keeps_pages()) {
-    // Only what was mapped ahead, which no stream has used.
+    // Only what was mapped ahead, or was left by a stream that is gone.
     if (nobodys) nobodys->for_each(0, [&](Block* block) { heap.adopt(block, *miss.cache); });
     return take_own(miss);
   }

@@ -11,7 +11,9 @@ namespace repage {
 // Takes `size` bytes from the cache in which `best` fits them best, where the prediction says. Takes one
 // record.
 inline Block* take_as_predicted(Block* best, size_t size, const Prediction& prediction) noexcept {
-  if (prediction.transient && best->home()->largest()->size() > best->size()) best = best->home()->largest();
+  // A plain segment can go only whole, so a large one is best left empty.
+  if (prediction.transient && pool_of(best).paged() && best->home()->largest()->size() > best->size())
+    best = best->home()->largest();
   return heap_of(best).take_front(best, size);
 }
 

@@ -30,11 +30,13 @@ class Room {
   // Held but not live: an upper bound on what a request can get without growth.
   size_t unused() const { return excess(held(), excess(pools_.awake_bytes(), usage_.now().spilled.now())); }
 
-  // It asks the driver, inside a DriverScope.
-  size_t on_device(Effort effort = Effort::kOrdinary) const {
+  // What is left after the minimums of pools other than `taker`. It asks the driver, inside a DriverScope.
+  size_t on_device(const Pool* taker = nullptr, Effort effort = Effort::kOrdinary) const {
     const MemoryInfo info = gpu_.memory_info();
-    return policy_.room_on_device(effort == Effort::kInsist ? excess(info.total, held()) : info.free,
-                                  held() + segments_.deferred_bytes());
+    const size_t free = effort == Effort::kInsist ? excess(info.total, held()) : info.free;
+    const size_t room = policy_.room_on_device(free, held() + segments_.deferred_bytes());
+    const size_t own = taker ? taker->owed() : 0;
+    return round_down(std::max(excess(room, usage_.owed() - own), std::min(room, own)), gpu_.page_size());
   }
 
   // More host pages. With spill off, only requests that prefer the host ask, and they get what `spill:auto`

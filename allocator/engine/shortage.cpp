@@ -68,10 +68,13 @@ size_t account_for(const View& view, const MemoryInfo& info, repage_fw_shortage&
   const size_t on_card = excess(held, elsewhere);
   account.total = std::max(info.total, on_card);
   account.idle = view.idle.bytes();
+  for (const Pool& pool : view.pools)
+    account.pooled += pool.limits().minimum ? excess(view.idle.bytes_in(pool), pool.surplus()) : 0;
   account.stranded = excess(on_card, account.live + account.pending + account.pooled + account.idle);
   account.free = std::min(info.free, account.total - on_card);
   divide_the_rest(view, account.total - on_card - account.free, account);
-  const size_t within_reach = view.policy.room_on_device(info.free, held) + account.idle + account.pending;
+  const size_t within_reach =
+      excess(view.policy.room_on_device(info.free, held), view.usage.owed()) + account.idle + account.pending;
   account.shortfall = std::max(excess(account.request, within_reach), kQuantum);
   return elsewhere;
 }

@@ -81,7 +81,8 @@ void DeviceAllocator::wake(repage_pool* handle) {
       }
     }
     waits = {};
-    if (!may_have_freed_more(needed, pleas)) fail_short(needed, false);
+    const PoolSet::InUse in_use(pool);
+    if (!may_have_freed_more(needed, pleas)) fail_short(pool, needed, false);
   }
 }
 

@@ -8,7 +8,9 @@ template <class Visit>
 void for_each_block_in_use(PoolSet& pools, Visit&& visit) {
   pools.for_each_heap([&](const Pool& pool, const Heap& heap) {
     for (const Cache& cache : heap.caches()) {
-      if ((pool.keeps_pages() && !pool.releases_when_short()) || cache.timeline().settled()) continue;
+      const bool is_inherited = pool.outlives_streams() && !cache.timeline().is_open();
+      if ((pool.keeps_pages() && !pool.releases_when_short() && !is_inherited) || cache.timeline().settled())
+        continue;
       cache.for_each(0, [&](const Block* block) {
         if (!is_unused(block)) visit(block);
       });

@@ -18,10 +18,11 @@ enum class State : uint8_t {
 
 // What is special about a live or pending block. Any mark sends its free down the slow path.
 enum Mark : uint8_t {
-  kUsedElsewhere = 1,  // other streams were recorded on it
-  kSpilled = 2,        // it has host pages
-  kExported = 4,       // another process may have mapped it
-  kPrefersHost = 8,    // its host pages were asked for
+  kUsedElsewhere = 1,     // other streams were recorded on it
+  kSpilled = 2,           // it has host pages
+  kExported = 4,          // another process may have mapped it
+  kPrefersHost = 8,       // its host pages were asked for
+  kOnThreadsStream = 16,  // its stream can be named only by the thread that allocated it
 };
 
 // A range of addresses in one state. Anybody may read a block, and only its heap and the heap's own data

@@ -49,6 +49,7 @@ Block* Heap::add_reservation(Range range) noexcept {
 Block* Heap::add_segment(Range range, Cache& cache) noexcept {
   Block* region = regions_.emplace_back(tiling_.open_region(range, State::kFree, cache));
   note_backed(range, cache);
+  note_use_of_segment(region, Moment::clock::now());
   return region;
 }
 

@@ -80,6 +80,16 @@ class Heap {
   // For a region of one hole or one free block.
   void remove_region(Block* region) noexcept;
 
+  // When a block of a plain segment was last freed. The segment's anchor has no epoch, and keeps this
+  // instead.
+  static void note_use_of_segment(Block* block, Moment now) noexcept {
+    while (block->state_ != State::kRegion) block = block->after_;
+    block->epoch_ = std::chrono::ceil<std::chrono::milliseconds>(now.time_since_epoch()).count();
+  }
+  static Moment last_use_of(const Block* segment) {
+    return Moment(std::chrono::milliseconds(segment->epoch_));
+  }
+
   // ---- A block's life: taken, live, pending, free ----
 
   // Takes the first `size` bytes of a free block. Takes one record.
@@ -105,6 +115,7 @@ class Heap {
   }
   void mark_exported(Block* live) noexcept { live->marks_ |= kExported; }
   void mark_prefers_host(Block* live) noexcept { live->marks_ |= kPrefersHost; }
+  void mark_on_threads_stream(Block* live) noexcept { live->marks_ |= kOnThreadsStream; }
   void mark_spilled(Block* live, size_t host_bytes) noexcept;
   void mark_used_by(Block* live, const Timeline& user) noexcept;
   // Hands a live block to another stream, as if that one had allocated it.

@@ -28,7 +28,6 @@ class Pool : public PoolAccount {
   repage_pool* handle() const { return handle_; }
   std::string_view name() const { return name_; }
   repage_pool_kind kind() const { return options_.kind; }
-  size_t budget() const { return budget_; }
   bool is_open() const { return life_ == Life::kOpen; }
   // Whether a thread is putting it to sleep or waking it, without the allocator's lock. It counts as asleep.
   bool in_transit() const { return in_transit_; }
@@ -38,6 +37,12 @@ class Pool : public PoolAccount {
   bool gives_memory_away() const { return !keeps_pages() && !asleep(); }
   // Whether a graph may have captured addresses while it was open.
   bool serves_a_graph() const { return is_open() && (captured_ || kind() == REPAGE_POOL_GRAPH); }
+  // Whether the free blocks of a stream that is gone may go to others. A graph may still replay over them.
+  bool outlives_streams() const { return !keeps_pages() || watches_for_captures(); }
+  // Such a pool takes no cache hit, since a hit would not notice the first capture.
+  bool watches_for_captures() const {
+    return kind() == REPAGE_POOL_PLAIN && !captured_ && !has_custom_allocator();
+  }
   bool has_custom_allocator() const { return options_.allocate != nullptr; }
   const SegmentSource& source() const { return options_; }
   // These two are PyTorch's MemPool options; see repage_fw_pool_flag.
@@ -62,7 +67,6 @@ class Pool : public PoolAccount {
   friend class PoolSet;
 
   repage_pool* handle_ = nullptr;
-  size_t budget_ = kUnlimited;
   Life life_ = Life::kOpen;
   uint64_t destruction_ = 0;  // its number among the destroyed pools
   bool in_transit_ = false;

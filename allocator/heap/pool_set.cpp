@@ -77,7 +77,7 @@ Pool& PoolSet::create(const repage_fw_pool_options& options, std::string_view na
   add_heap(pool, Heap::Role::kLarge);
   pool.name_ = name;
   pool.handle_ = new_pool_handle();
-  if (budget) pool.budget_ = budget;
+  if (budget) usage_.set_limits(pool, {.budget = budget});
   open_.emplace(pool.handle_, &pool);
   try {
     if (!name.empty()) names_.insert(pool.name_);
@@ -139,6 +139,7 @@ void PoolSet::destroy(Pool& pool, bool drained) noexcept {
   serving_graphs_ -= pool.serves_a_graph() ? 1 : 0;
   routes_ -= std::exchange(pool.routes_, 0);
   names_.erase(pool.name_);
+  usage_.set_limits(pool, {});
   // A pool that never had memory has nothing that a replay could touch.
   pool.life_ = drained || !pool.has_regions() ? Pool::Life::kDrained : Pool::Life::kDestroyed;
   pool.destruction_ = ++destructions_;
@@ -162,7 +163,7 @@ bool PoolSet::drop_caches(const Timeline& timeline, Timeline& heir) {
   recent_.forget(timeline);
   bool none_left = true;
   for_each_heap([&](Pool& pool, Heap& heap) {
-    none_left &= heap.drop_caches(timeline, pool.keeps_pages() ? nullptr : &heir);
+    none_left &= heap.drop_caches(timeline, pool.outlives_streams() ? &heir : nullptr);
   });
   return none_left;
 }
@@ -234,14 +235,15 @@ void PoolSet::validate() const {
     ++in_table;
     require(live_.contains(block), "a live block can be found");
   });
-  size_t awake = 0, heaps = 0, routes = 0;
+  size_t awake = 0, heaps = 0, routes = 0, owed = 0;
   for (const Pool& pool : pools_) {
     require(pool.live() == live_by_pool[&pool], "a pool counts its live bytes");
     awake += pool.asleep() ? 0 : pool.live();
     heaps += pool.heaps_.size();
     routes += pool.routes_;
+    owed += pool.owed();
   }
-  require(awake == awake_bytes() && heaps == heap_count_ && routes == routes_,
+  require(awake == awake_bytes() && heaps == heap_count_ && routes == routes_ && owed == usage_.owed(),
           "the sums over pools are kept");
   require(std::cmp_equal(std::ranges::count_if(pools_, &Pool::serves_a_graph), serving_graphs_),
           "graphs are counted");

@@ -107,7 +107,7 @@ class PoolSet {
       pool = gone ? pools_.erase(pool) : std::next(pool);
     }
   }
-  // Gives the free blocks of a stream that is gone to `heir`, except in pools that keep their pages. Returns
+  // Gives the free blocks of a stream that is gone to `heir`, in the pools that allow it. Returns
   // whether the stream has no cache left.
   bool drop_caches(const Timeline& timeline, Timeline& heir);
 

@@ -5,6 +5,13 @@
 
 namespace repage {
 
+// repage_pool_limits, with kUnlimited for no upper bound.
+struct Limits {
+  size_t budget = kUnlimited;
+  size_t minimum = 0;
+  size_t cap = kUnlimited;
+};
+
 // One pool's share of the figures. Its heaps add to it through Usage.
 class PoolAccount {
  public:
@@ -14,6 +21,15 @@ class PoolAccount {
   size_t peak_live() const { return peak_live_; }
   size_t reserved() const { return reserved_; }
   bool asleep() const { return asleep_; }
+  uint64_t failures() const { return failures_; }
+  const Limits& limits() const { return limits_; }
+  size_t budget() const { return limits_.budget; }
+  // What it lacks of its minimum, what it may give up without falling below that, and what it may still take.
+  size_t owed() const { return asleep_ ? 0 : excess(limits_.minimum, reserved_); }
+  size_t surplus() const {
+    return limits_.minimum && !asleep_ ? excess(reserved_, limits_.minimum) : kUnlimited;
+  }
+  size_t room_under_cap() const { return excess(limits_.cap, reserved_); }
   // Whether its memory is mapped pages, or plain segments.
   bool paged() const { return paged_; }
   // What a framework knows the pool by.
@@ -29,6 +45,8 @@ class PoolAccount {
   size_t live_ = 0;
   size_t peak_live_ = 0;
   size_t reserved_ = 0;
+  uint64_t failures_ = 0;
+  Limits limits_;
   std::array<uint64_t, 2> key_;
 };
 
@@ -113,16 +131,27 @@ class Usage {
   size_t awake_bytes() const { return counters_.bytes.now() - asleep_bytes_; }
   void set_asleep(PoolAccount& pool, bool asleep) noexcept {
     if (pool.asleep_ != asleep) asleep_bytes_ += asleep ? pool.live_ : -pool.live_;
-    pool.asleep_ = asleep;
+    change(pool, [&] { pool.asleep_ = asleep; });
   }
+  void set_limits(PoolAccount& pool, const Limits& limits) noexcept {
+    change(pool, [&] { pool.limits_ = limits; });
+  }
+  // The sum of PoolAccount::owed().
+  size_t owed() const { return owed_; }
   // For a block of a sleeping pool that is live again at once, as a buffer is when it shrinks.
   void on_kept_asleep(size_t bytes) noexcept { asleep_bytes_ += bytes; }
 
   void count_miss() { ++counters_.misses; }
   void count_retry() { ++counters_.retries; }
-  void count_failure() { ++counters_.failures; }
+  void count_failure(PoolAccount& pool) { ++counters_.failures, ++pool.failures_; }
 
  private:
+  template <class Change>
+  void change(PoolAccount& pool, Change&& make) noexcept {
+    owed_ -= pool.owed();
+    make();
+    owed_ += pool.owed();
+  }
   void tell(repage_fw_action action, const Owner& owner, Range range) const noexcept {
     if (hook_) [[unlikely]]
       call_hook(action, owner.pool, owner.stream, range);
@@ -134,6 +163,7 @@ class Usage {
   void* hook_user_ = nullptr;
   size_t asleep_bytes_ = 0;
   size_t least_spilled_ = 0;
+  size_t owed_ = 0;
   Counters counters_;
   Counters baseline_;
 };

@@ -33,7 +33,7 @@ size_t Policy::room_within_slack(size_t held, size_t room, size_t live, size_t s
   return std::min(room, round_down(excess(peak + slack, held), page_));
 }
 
-size_t Policy::handle_size(bool large, size_t available) {
+size_t Policy::handle_size(bool large, size_t available, size_t cap) {
   if (!large) return page_;
   const auto size_for = [this](size_t bytes) {
     for (const size_t size : Tuning::kHandleSizes) {
@@ -46,7 +46,7 @@ size_t Policy::handle_size(bool large, size_t available) {
   if (handle_size_ < size_for(available - available / 4) ||
       handle_size_ > size_for(available + available / 4))
     handle_size_ = size_for(available);
-  return handle_size_;
+  return std::min(handle_size_, size_for(cap));
 }
 
 size_t Policy::segment_size(size_t size) const {

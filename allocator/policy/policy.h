@@ -44,8 +44,8 @@ class Policy {
 
   // ---- Sizes ----
 
-  // The size of new handles, when `available` bytes are held or could be.
-  size_t handle_size(bool large, size_t available);
+  // The size of new handles, when `available` bytes are held or could be, for a pool with this `cap`.
+  size_t handle_size(bool large, size_t available, size_t cap = kUnlimited);
   size_t segment_size(size_t size) const;
   // How many addresses to reserve for a heap that has `reserved` already, and no place for `size` bytes.
   size_t region_size(bool is_main_heap, size_t reserved, size_t size) const;
@@ -60,6 +60,8 @@ class Policy {
   void note_move(size_t bytes) noexcept {
     moved_ += bytes * (miss_recurs_ ? tuning_.weight_of_repeated_move : 1);
   }
+  // The program has not needed more than `bytes` for a long time.
+  void lower_peak(size_t bytes) noexcept { peak_live_ = std::min(peak_live_, bytes); }
   // Starts afresh, when the program has given memory back on purpose.
   void forget_peak() noexcept;
 

@@ -49,6 +49,12 @@ constexpr std::array kPoolFields{
     REPAGE_FIELD(repage_pool_stats, peak_live_bytes, false, "The most live bytes of the pool."),
     REPAGE_FIELD(repage_pool_stats, budget, false, "The most live bytes that the pool may hold, or 0."),
     REPAGE_FIELD(repage_pool_stats, asleep, false, "1 while the pool sleeps."),
+    REPAGE_FIELD(repage_pool_stats, held_bytes, false,
+                 "Memory under the pool's blocks, idle pages included."),
+    REPAGE_FIELD(repage_pool_stats, failed_requests, true,
+                 "Requests and wakes of the pool that were refused."),
+    REPAGE_FIELD(repage_pool_stats, minimum, false, "Held bytes that the pool is sure of."),
+    REPAGE_FIELD(repage_pool_stats, cap, false, "The most bytes that the pool may hold, or 0."),
 };
 
 #undef REPAGE_FIELD
@@ -121,8 +127,10 @@ repage_stats statistics_of(const View& view) {
 }
 
 repage_pool_stats statistics_of(const Pool& pool) {
-  return {sizeof(repage_pool_stats), pool.live(), pool.peak_live(),
-          pool.budget() == kUnlimited ? 0 : pool.budget(), pool.asleep()};
+  const auto or_zero = [](size_t limit) { return limit == kUnlimited ? 0 : limit; };
+  return {sizeof(repage_pool_stats), pool.live(),           pool.peak_live(),
+          or_zero(pool.budget()),    pool.asleep(),         pool.reserved(),
+          pool.failures(),           pool.limits().minimum, or_zero(pool.limits().cap)};
 }
 
 repage_fw_counters counters_of(const View& view) {

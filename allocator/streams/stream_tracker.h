@@ -47,6 +47,7 @@ class StreamTracker {
   Timeline* find(void* stream);
   // Has no stream and has passed everything. Its free blocks are anybody's.
   Timeline& unowned() { return timelines_.front(); }
+  const Timeline& unowned() const { return timelines_.front(); }
   size_t size() const { return timelines_.size(); }
   auto begin() { return timelines_.begin(); }
   auto end() { return timelines_.end(); }

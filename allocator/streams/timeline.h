@@ -53,6 +53,7 @@ class Timeline {
   }
   // Whether its stream was destroyed without notice. Only a device wait frees its memory for others.
   bool is_orphaned() const { return !listed_ && status_ == Status::kTransient; }
+  bool is_open() const { return status_ == Status::kOpen; }
   bool is_transient() const { return status_ == Status::kTransient; }
   // As of when the driver was last asked.
   bool was_capturing() const { return capturing_; }

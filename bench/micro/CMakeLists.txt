@@ -4,12 +4,13 @@ add_library(repage_micro_main STATIC main.cpp)
 target_include_directories(repage_micro_main PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(repage_micro_main PUBLIC benchmark::benchmark repage_cuda_headers)
 
-add_executable(repage_micro c_interface.cpp misses.cpp)
+add_executable(repage_micro c_interface.cpp misses.cpp stalls.cpp)
+set_target_properties(repage_micro PROPERTIES UNITY_BUILD ON)
 target_link_libraries(repage_micro PRIVATE repage_micro_main repage ${CMAKE_DL_LIBS})
 
 if(BUILD_TESTING)
   add_test(NAME micro.runs_and_sums_up COMMAND repage_micro --benchmark_min_time=0.001
-    "--benchmark_filter=-(metadata|live_blocks).*/10{5,6}/")
+    "--benchmark_filter=-(metadata|live_blocks).*/10{5,6}/|hit_during/(nothing|sleep|trim|shortage)|miss.*(buffers|streams)")
   set_tests_properties(micro.runs_and_sums_up PROPERTIES
     ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:repage_sim>"
     PASS_REGULAR_EXPRESSION "at worst [0-9.]+ times.*Host metadata per live block.* [0-9]+ bytes")

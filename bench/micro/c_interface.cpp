@@ -76,6 +76,7 @@ void metadata(benchmark::State& state) {
 void register_benchmarks() {
   register_scenarios<CInterface>("repage_c");
   register_misses();
+  register_stalls();
   constexpr int kStepsInTenMillionOperations = 5'000'000;
   benchmark::RegisterBenchmark("metadata/repage_c", metadata)
       ->RangeMultiplier(10)

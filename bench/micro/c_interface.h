@@ -18,7 +18,8 @@ inline void check(repage_status status) {
 template <typename Function, typename... Arguments>
 void call_driver(const char* name, Arguments... arguments) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  if (reinterpret_cast<Function*>(dlsym(driver, name))(arguments...) != CUDA_SUCCESS) {
+  auto* function = reinterpret_cast<Function*>(dlsym(driver, name));
+  if (function == nullptr || function(arguments...) != 0) {
     throw std::runtime_error(std::string(name) + " failed");
   }
 }
@@ -34,5 +35,6 @@ inline CUstream new_stream() {
 }
 
 void register_misses();
+void register_stalls();
 
 }  // namespace repage::micro

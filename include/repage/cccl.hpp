@@ -25,8 +25,8 @@ inline namespace v1 {
 class MemoryResource {
  public:
   // Libraries destroy their streams without telling a resource, so by default every request is flagged
-  // REPAGE_TRANSIENT_STREAM. Memory then passes between streams only after a wait for the whole device. To
-  // avoid those waits, pass 0 as `flags`. Every stream must then outlive the allocator, or be passed to
+  // REPAGE_TRANSIENT_STREAM. Each free of a large block then records an event. To
+  // avoid that, pass 0 as `flags`. Every stream must then outlive the allocator, or be passed to
   // Allocator::forget_stream before it is destroyed.
   explicit MemoryResource(const Pool& pool, std::uint64_t flags = REPAGE_TRANSIENT_STREAM)
       : pool_(pool), flags_(flags) {}

@@ -100,8 +100,8 @@ enum {
    * memory. This flag makes it fail instead. */
   REPAGE_NO_SPILL = 1,
   /* Marks the request's stream as transient: it may be destroyed without repage_forget_stream. Repage then
-   * never passes the stream to the driver after this call. The price is that other streams get its memory
-   * only after a wait for the whole device.
+   * passes the stream to the driver only during a call that names it. So free its blocks with
+   * repage_free_on: after a repage_free, other streams get the memory only after a wait for the whole device.
    *
    * To mark a stream that you have passed to repage_free_on, follow that call with a request for 0 bytes on
    * the stream, with this flag. */
@@ -145,16 +145,16 @@ REPAGE_API repage_status repage_forget_stream(repage_allocator* allocator, repag
  * were recorded on freed blocks, and for other streams that freed blocks only if a page can become idle by
  * it. */
 REPAGE_API repage_status repage_trim(repage_allocator* allocator, size_t keep);
-/* Maps `bytes` of idle memory for a pool now, so that later requests find it ready. NULL is the default
- * pool. */
+/* Maps `bytes` of idle memory for a pool now, so that later requests and buffers find it ready. NULL is the
+ * default pool. */
 REPAGE_API repage_status repage_prewarm(repage_allocator* allocator, repage_pool* pool, size_t bytes);
 
 /* An eviction callback gives the program a chance to free something, such as the oldest entry of a cache,
- * before a request fails for lack of memory or of budget. Free something and return nonzero to have the
- * request tried again, or return 0 to let it fail. It also fails after 100 calls that free nothing.
+ * before a request or a wake fails for lack of memory or of budget. Free something and return nonzero to have
+ * the request tried again, or return 0 to let it fail. It also fails after 100 calls that free nothing.
  *
- * `over_budget` is the pool whose budget is in the way, or NULL if the device is full. `shortfall` is the
- * number of bytes that are missing.
+ * `over_budget` is the pool whose budget or cap is in the way, or NULL if the device is full. `shortfall` is
+ * the number of bytes that are missing.
  *
  * The callback runs outside Repage's lock. A request that it makes itself does not call it again. */
 typedef int (*repage_evict_fn)(void* user, repage_pool* over_budget, size_t shortfall);
@@ -190,6 +190,23 @@ REPAGE_API repage_status repage_pool_create(repage_allocator* allocator, const r
 /* Destroys a pool, after which `pool` must not be used. Its live blocks stay valid until they are freed. This
  * fails for a pool that is asleep and has live blocks. */
 REPAGE_API repage_status repage_pool_destroy(repage_allocator* allocator, repage_pool* pool);
+
+/* What a pool may take, and what it is sure of. In each field, 0 means none.
+ *
+ * A pool *holds* the pages under its live blocks, and its idle ones. That is more than its live bytes, since
+ * a block keeps every page that it touches. */
+typedef struct repage_pool_limits {
+  size_t struct_size;
+  size_t budget;  /* the most live bytes, as in repage_pool_options */
+  size_t minimum; /* held bytes that other pools, trims and `release_after` leave to it while it is awake */
+  size_t cap;     /* the most held bytes; a request that would need more fails with REPAGE_OVER_BUDGET */
+} repage_pool_limits;
+
+/* Replaces all of a pool's limits. NULL is the default pool. The minimum is mapped at once, and if it does
+ * not fit, this fails and the old limits stay. A budget or cap below what the pool has already frees no
+ * block: requests that need more fail until enough has been freed. */
+REPAGE_API repage_status repage_pool_set_limits(repage_allocator* allocator, repage_pool* pool,
+                                                const repage_pool_limits* limits);
 
 typedef enum repage_sleep_mode { REPAGE_SLEEP_KEEP = 0, REPAGE_SLEEP_DISCARD = 1 } repage_sleep_mode;
 
@@ -275,7 +292,11 @@ typedef struct repage_pool_stats {
   uint64_t live_bytes;
   uint64_t peak_live_bytes;
   uint64_t budget;
-  uint64_t asleep; /* 0 or 1 */
+  uint64_t asleep;          /* 0 or 1 */
+  uint64_t held_bytes;      /* see repage_pool_limits; spilled pages count too */
+  uint64_t failed_requests; /* requests and wakes refused for lack of memory or of budget */
+  uint64_t minimum;
+  uint64_t cap;
 } repage_pool_stats;
 
 typedef enum repage_format { REPAGE_FORMAT_JSON = 0, REPAGE_FORMAT_PROMETHEUS = 1 } repage_format;

@@ -56,6 +56,12 @@ class Pool {
     return moved;
   }
 
+  // Replaces all three limits, of which 0 means none. See repage_pool_limits.
+  void set_limits(std::size_t budget, std::size_t minimum = 0, std::size_t cap = 0) const {
+    const repage_pool_limits limits{sizeof limits, budget, minimum, cap};
+    detail::check_request([&] { return repage_pool_set_limits(allocator_handle(), handle(), &limits); });
+  }
+
   // Maps `bytes` of idle memory now, so that later requests find it ready.
   void prewarm(std::size_t bytes) const {
     detail::check_request([&] { return repage_prewarm(allocator_handle(), handle(), bytes); });

@@ -72,6 +72,9 @@ void prepare(CUstream /*own*/) { fits(repage_buffer_prepare(buffer, 6 * kMiB, bu
 void nap(CUstream stream) {
   ok(repage_pool_sleep(allocator, shared_sleeper, REPAGE_SLEEP_KEEP));
   fits(repage_pool_wake(allocator, shared_sleeper));
+  const repage_pool_limits limits{sizeof limits, 0, 6 * kMiB, 8 * kMiB};
+  const repage_status status = repage_pool_set_limits(allocator, shared_sleeper, &limits);
+  if (status != REPAGE_ASLEEP) fits(status);
   ok(repage_free(allocator, try_block(5 * kMiB, stream)));
   ok(repage_trim(allocator, 0));
 }
@@ -89,7 +92,7 @@ void race() {
   sim_config card = card_of(64 * kMiB);
   card.data = 0;
   plug_in(card);
-  const repage_options options{sizeof options, 0, nullptr, "validate:on"};
+  const repage_options options{sizeof options, 0, nullptr, "validate:on,release_after:1ms"};
   ok(repage_create(&options, &allocator));
   ok(repage_set_evict_callback(allocator, evict, nullptr));
   const auto yield = [](void*) { std::this_thread::yield(); };

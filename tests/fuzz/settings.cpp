@@ -17,7 +17,7 @@ auto meaning_of(std::string_view text) {
   check(s.slack.value_or(0) >= 0 && s.slack.value_or(0) <= 1 &&
             std::max({s.spill, limit, headroom}) <= kLargestSize,
         "values are in range");
-  return std::tuple(limit, headroom, s.slack, s.spill, s.vmm, s.validate);
+  return std::tuple(limit, headroom, s.slack, s.release_after, s.spill, s.vmm, s.validate);
 }
 
 void parse(std::string text) {

@@ -1,5 +1,7 @@
 """Memory that no tensor uses serves the next request, wherever it lies."""
 
+import time
+
 import torch
 from common import MIB, block, capture_copy, replays
 
@@ -85,3 +87,19 @@ def small_tensors_that_share_pages_are_exported_together():
     for tensor in tensors:
         tensor.untyped_storage()._share_cuda_()
     assert _simulator.counters().device_syncs <= 2
+
+
+def release_after_leaves_what_a_graph_may_replay_over():
+    repage.install()
+    source, graph = block(100 * MIB), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        source.clone()
+    spike = block(400 * MIB)
+    del source, spike
+    repage.configure("release_after:10ms")
+    deadline = time.monotonic() + 60
+    while _simulator.device_bytes() > 210 * MIB and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert 200 * MIB <= _simulator.device_bytes() <= 210 * MIB
+    graph.replay()
+    torch.cuda.synchronize()
