@@ -63,7 +63,7 @@ struct Tuning {
   // A program that keeps moving pages earns more slack: this fraction of the bytes that it has moved, up to
   // this share of its peak. A move that has been made before counts several times, since it will come again.
   size_t moved_over_earned = 20;
-  double most_earned_slack = 0.11;
+  double most_earned_slack = 0.10;
   size_t weight_of_repeated_move = 10;
   // A miss that has happened this often shows a loop with fixed shapes. The layers of one step repeat a miss
   // too, and a deep model has about this many; the next step may differ.
