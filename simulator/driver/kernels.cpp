@@ -75,7 +75,7 @@ SIM_EXPORT CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cu
   return CUDA_SUCCESS;
 }
 
-// PyTorch links these three, for a path that needs real device code.
+// PyTorch and CuPy link these, for paths that need real device code.
 SIM_EXPORT CUresult cuLinkCreate_v2(unsigned, CUjit_option*, void**, CUlinkState*) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -84,5 +84,17 @@ SIM_EXPORT CUresult cuLinkAddData_v2(CUlinkState, CUjitInputType, void*, size_t,
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 SIM_EXPORT CUresult cuLinkComplete(CUlinkState, void**, size_t*) { return CUDA_ERROR_NOT_SUPPORTED; }
+SIM_EXPORT CUresult cuLinkAddFile_v2(CUlinkState, CUjitInputType, const char*, unsigned, CUjit_option*,
+                                     void**) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+SIM_EXPORT CUresult cuLinkDestroy(CUlinkState) { return CUDA_ERROR_NOT_SUPPORTED; }
+SIM_EXPORT CUresult cuModuleGetGlobal_v2(CUdeviceptr*, size_t*, CUmodule, const char*) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+SIM_EXPORT CUresult cuOccupancyMaxPotentialBlockSize(int*, int*, CUfunction, CUoccupancyB2DSize, size_t,
+                                                     int) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
 
 }  // namespace sim
