@@ -34,8 +34,8 @@ onnx_runtime_prefix() {
   [[ -d $prefix/include ]] || micromamba create -qy -p "$prefix" -c conda-forge --no-deps 'onnxruntime-cpp=1.24.2=*cpu' || return
   wheel=$(echo "$venv"/lib/python3*/site-packages/onnxruntime/capi)
   rm -rf "${prefix:?}/lib" && mkdir "$prefix/lib"
-  ln -s "$wheel"/libonnxruntime_providers_{cuda,shared}.so "$prefix/lib"
-  ln -s "$wheel"/libonnxruntime.so.1.* "$prefix/lib/libonnxruntime.so.1"
+  ln -sr "$wheel"/libonnxruntime_providers_{cuda,shared}.so "$prefix/lib"
+  ln -sr "$wheel"/libonnxruntime.so.1.* "$prefix/lib/libonnxruntime.so.1"
 }
 
 # use_checkout: Python imports Repage from this checkout, and CMake finds CUDA's headers in .venv.

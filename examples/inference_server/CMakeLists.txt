@@ -8,13 +8,20 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 
-# The server needs only the driver's header and library, so it does not ask for a whole toolkit.
-find_path(CUDA_INCLUDE_DIR cuda.h REQUIRED HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
-find_library(CUDA_DRIVER_LIBRARY NAMES cuda libcuda.so.1 REQUIRED
-  HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES lib64/stubs lib/stubs)
+# Name the folders of ONNX Runtime and CUDA in CMAKE_PREFIX_PATH. The server has no kernels of its own, so it
+# does not ask for a whole toolkit, and NVIDIA's wheels will do.
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY NAMES libonnxruntime.so.1 onnxruntime REQUIRED)
+find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h REQUIRED PATHS /usr/local/cuda PATH_SUFFIXES include)
+find_library(CUDA_RUNTIME_LIBRARY NAMES libcudart.so.13 cudart NAMES_PER_DIR REQUIRED
+  PATHS /usr/local/cuda PATH_SUFFIXES lib64)
 
-add_executable(inference_server device.cpp engine.cpp main.cpp model.cpp options.cpp routes.cpp)
-target_compile_features(inference_server PRIVATE cxx_std_20)
-target_include_directories(inference_server SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
-target_link_libraries(inference_server PRIVATE
-  repage::repage nlohmann_json::nlohmann_json PkgConfig::httplib Threads::Threads ${CUDA_DRIVER_LIBRARY})
+add_library(engine STATIC engine.cpp model.cpp)
+target_compile_features(engine PUBLIC cxx_std_20)
+target_include_directories(engine INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(engine SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR} ${CUDA_INCLUDE_DIR})
+target_link_libraries(engine PUBLIC repage::repage Threads::Threads
+  PRIVATE ${ONNXRUNTIME_LIBRARY} ${CUDA_RUNTIME_LIBRARY})
+
+add_executable(inference_server main.cpp options.cpp routes.cpp)
+target_link_libraries(inference_server PRIVATE engine nlohmann_json::nlohmann_json PkgConfig::httplib)

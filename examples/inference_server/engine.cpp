@@ -1,54 +1,42 @@
 #include "engine.h"
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
-Engine::Engine(const Options& options) : device_(options.device), allocator_(options.device) {
-  for (int i = 0; i < options.workers; ++i) streams_.emplace_back(allocator_);
-
-  const std::size_t free = device_.free_bytes();
-  const std::size_t memory = options.memory ? std::min(options.memory, free) : free;
-  if (options.memory) allocator_.configure("limit:" + std::to_string(memory));
-  // The budgets overlap: a busy model takes pages that the other has left idle, but can never take them all.
-  const CUstream loader = streams_.front().get();
-  models_.emplace_back(allocator_, ModelSpec{"small", 16 << 10, memory / 10 * 4, options.reserve_caches},
-                       loader);
-  models_.emplace_back(allocator_, ModelSpec{"large", 64 << 10, memory / 10 * 7, options.reserve_caches},
-                       loader);
-
-  for (const Stream& stream : streams_) {
-    workers_.emplace_back([this, &stream](const std::stop_token& stop) { work(stop, stream.get()); });
+// Without slack:0%, a server's repeated requests are in time taken for a training loop, and each stream is
+// given memory of its own to spare the driver calls.
+Engine::Engine(const Options& options) : allocator_(options.device, "slack:0%"), gate_(options.workers) {
+  if (options.limit) allocator_.configure("limit:" + std::to_string(options.limit));
+  // Repage calls this before a request fails. Other models' sleep is no help to one that is over its budget.
+  allocator_.on_shortage(
+      [this](const repage::Shortage& shortage) { return !shortage.over_budget && put_one_to_sleep(); });
+  for (const ModelFile& file : options.models) {
+    try {
+      auto model = std::make_unique<Model>(file, allocator_, options);
+      models_.push_back(std::move(model));
+    } catch (const std::exception& error) {
+      failures_[file.name] = error.what();
+    }
   }
 }
 
-const Model* Engine::find(std::string_view name) const {
-  const auto found =
-      std::find_if(models_.begin(), models_.end(), [&](const Model& model) { return model.name() == name; });
-  return found == models_.end() ? nullptr : &*found;
+Vectors Engine::encode(Model& model, const Texts& texts) {
+  try {
+    const Gate::Pass beside_others(gate_, 1);
+    return model.encode(texts);
+  } catch (const DoesNotFit&) {
+    ++retries_;
+  }
+  const Gate::Pass alone(gate_, gate_.places());
+  return model.encode(texts);
 }
 
-Generation Engine::generate(const Model& model, std::span<const Token> prompt, std::size_t new_tokens) {
-  Job job([&](CUstream stream) {
-    device_.make_current();
-    return model.generate(prompt, new_tokens, stream);
-  });
-  std::future<Generation> result = job.get_future();
-  {
-    const std::lock_guard lock(mutex_);
-    jobs_.push_back(std::move(job));
+// Takes the model that has been idle for longest.
+bool Engine::put_one_to_sleep() {
+  std::multimap<std::chrono::steady_clock::time_point, Model*> by_last_use;
+  for (const auto& model : models_) by_last_use.emplace(model->last_used(), model.get());
+  for (const auto& [time, model] : by_last_use) {
+    if (model->try_to_sleep()) return true;
   }
-  job_added_.notify_one();
-  return result.get();
-}
-
-void Engine::work(const std::stop_token& stop, CUstream stream) {
-  std::unique_lock lock(mutex_);
-  while (job_added_.wait(lock, stop, [this] { return !jobs_.empty(); })) {
-    Job job = std::move(jobs_.front());
-    jobs_.pop_front();
-    lock.unlock();
-    job(stream);
-    lock.lock();
-  }
+  return false;
 }

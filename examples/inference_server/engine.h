@@ -1,45 +1,43 @@
-// The allocator, the models, and the workers that run them. It knows nothing of HTTP.
+// The allocator and the models that share it. It knows nothing of HTTP.
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <future>
-#include <mutex>
+#include <atomic>
+#include <map>
+#include <memory>
 #include <repage/repage.hpp>
-#include <stop_token>
-#include <string_view>
-#include <thread>
+#include <string>
 #include <vector>
 
-#include "device.h"
+#include "gate.h"
 #include "model.h"
 #include "options.h"
 
+// Every method is thread safe.
 class Engine {
  public:
+  // Loads the models. One that fails is left out, and listed in failures().
   explicit Engine(const Options& options);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
 
-  const Device& device() const { return device_; }
   const repage::Allocator& allocator() const { return allocator_; }
-  // Null if there is no such model.
-  const Model* find(std::string_view name) const;
+  const std::vector<std::unique_ptr<Model>>& models() const { return models_; }
+  // Why each of the other models could not be loaded, by name.
+  const std::map<std::string, std::string>& failures() const { return failures_; }
 
-  // Waits for a worker to run Model::generate. The result must not outlive the engine, whose stream it uses.
-  Generation generate(const Model& model, std::span<const Token> prompt, std::size_t new_tokens);
+  // Waits for its turn, then runs Model::encode. It throws DoesNotFit only if the request does not fit even
+  // with the device to itself and every other model asleep.
+  Vectors encode(Model& model, const Texts& texts);
+
+  // How many requests did not fit beside others, and were run again alone.
+  std::uint64_t retries() const { return retries_; }
 
  private:
-  using Job = std::packaged_task<Generation(CUstream)>;
+  bool put_one_to_sleep();
 
-  void work(const std::stop_token& stop, CUstream stream);
-
-  // Destroyed from the bottom up, which is the order that shutdown needs: the threads stop, the memory is
-  // freed, the streams are forgotten and destroyed, the allocator goes, and last the context.
-  Device device_;
   repage::Allocator allocator_;
-  std::deque<Stream> streams_;
-  std::vector<Model> models_;
-  std::mutex mutex_;
-  std::condition_variable_any job_added_;
-  std::deque<Job> jobs_;
-  std::vector<std::jthread> workers_;
+  std::vector<std::unique_ptr<Model>> models_;
+  std::map<std::string, std::string> failures_;
+  Gate gate_;
+  std::atomic<std::uint64_t> retries_ = 0;
 };

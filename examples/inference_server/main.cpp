@@ -1,4 +1,4 @@
-// A small inference server that keeps two models on one device with Repage. See docs/embedding.md.
+// A small inference server that keeps several ONNX models on one device with Repage. See docs/serve.md.
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,7 +13,7 @@
 
 namespace {
 
-constexpr std::size_t kConnections = 256;  // Each open request takes a thread; later ones wait their turn.
+constexpr std::size_t kConnections = 64;  // Each open request takes a thread; later ones wait their turn.
 
 // Call before any thread starts, so that all inherit the mask.
 sigset_t block_stop_signals() {
@@ -60,14 +60,16 @@ int main(int count, char** words) try {
   const Options options = parse_options(count, words);
   const sigset_t signals = block_stop_signals();
   Engine engine(options);
+  for (const auto& [name, reason] : engine.failures())
+    std::fprintf(stderr, "inference_server: model '%s' was not loaded: %s\n", name.c_str(), reason.c_str());
+  if (engine.models().empty()) throw std::runtime_error("there is no model to serve");
 
   httplib::Server server;
   server.new_task_queue = [] { return new httplib::ThreadPool(kConnections); };
   server.set_tcp_nodelay(true);
-  add_routes(server, engine);
+  add_routes(server, engine, options);
   const int port = bind_port(server, options);
-  std::printf("listening on %s port %d with %s\n", options.host.c_str(), port,
-              engine.device().name().c_str());
+  std::printf("listening on %s port %d\n", options.host.c_str(), port);
   std::fflush(stdout);
   return serve_until(signals, server) ? 0 : 1;
 } catch (const std::exception& error) {

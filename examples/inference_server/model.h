@@ -1,54 +1,56 @@
-// A stand-in for a language model, with the memory pattern of a real one: fixed weights, short-lived
-// activations, and a cache that grows by one row a token. Its "kernels" are copies, so it needs no nvcc.
-// Each new token depends on bytes read back from the cache, so a client can check the answer.
+// A text encoder: one ONNX Runtime session, and the Repage pool that holds its weights.
 #pragma once
 
-#include <cstddef>
+#include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <repage/repage.hpp>
-#include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "device.h"
+#include "options.h"
 
-using Token = std::uint32_t;
-inline constexpr Token kVocabulary = 1024;
-inline constexpr std::size_t kContext = 2048;  // The most tokens in one request, prompt included.
+using Texts = std::vector<std::vector<std::int64_t>>;  // Each text as its tokens.
+using Vectors = std::vector<std::vector<float>>;
 
-struct ModelSpec {
-  std::string name;
-  std::size_t row_bytes;  // Of cache for each token.
-  std::size_t budget;     // For weights, activations and caches together.
-  bool reserve_caches;    // Back each cache at its largest size from the start, for comparison.
+// A request ran out of device memory, or of its model's budget.
+struct DoesNotFit : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
-// Nanoseconds that each call to Repage took.
-struct Timings {
-  std::vector<std::int64_t> open, grow, prepare, activations;
-};
-
-struct Generation {
-  std::vector<Token> tokens;
-  repage::GrowableBuffer cache;
-  Timings timings;
-};
-
+// Every method is thread safe.
 class Model {
  public:
-  Model(const repage::Allocator& allocator, ModelSpec spec, CUstream stream);
+  // Throws if the file is not a model that takes tokens, or if its weights do not fit.
+  Model(const ModelFile& file, const repage::Allocator& allocator, const Options& options);
+  ~Model();
 
-  const std::string& name() const { return spec_.name; }
+  const std::string& name() const { return name_; }
 
-  // Thread safe. Throws repage::OutOfMemory, having freed all it took, if the request does not fit.
-  Generation generate(std::span<const Token> prompt, std::size_t new_tokens, CUstream stream) const;
+  // Wakes the model if it sleeps, and gives a vector for each text: the model's first output, averaged over
+  // the text's tokens if it has a row for each.
+  Vectors encode(const Texts& texts);
+
+  // Moves the weights to host memory. Returns false if the model is in use or asleep already.
+  bool try_to_sleep();
+
+  std::chrono::steady_clock::time_point last_used() const { return last_used_; }
+  std::uint64_t sleeps() const { return sleeps_; }
 
  private:
-  void forward(std::span<const Token> tokens, std::size_t position, Generation& work, CUstream stream) const;
-  std::uint32_t attend(std::uint32_t state, std::size_t length, const Generation& work,
-                       CUstream stream) const;
+  class Session;
 
-  ModelSpec spec_;
+  void wake();
+
+  std::string name_;
   repage::Pool pool_;
-  repage::Block weights_;
+  std::unique_ptr<Session> session_;
+  std::atomic<int> users_ = 0;
+  std::atomic<std::chrono::steady_clock::time_point> last_used_ = std::chrono::steady_clock::now();
+  std::atomic<std::uint64_t> sleeps_ = 0;
+  std::mutex residency_;  // Held while the pool goes to sleep or wakes.
+  bool asleep_ = false;
 };

@@ -1,50 +1,60 @@
 #include "routes.h"
 
-#include <chrono>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
-#include <thread>
 
 namespace {
 
 using nlohmann::json;
-using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kLargestBody = 64 << 10;
-constexpr std::size_t kLongestHoldMs = 600'000;
+constexpr std::size_t kLargestBody = 1 << 20;
+constexpr std::size_t kMostTexts = 256;
 
-struct BadRequest : std::runtime_error {
-  using std::runtime_error::runtime_error;
+// A request that is answered with an error status.
+struct Refusal : std::runtime_error {
+  Refusal(int code, const std::string& message) : std::runtime_error(message), status(code) {}
+  int status;
 };
 
-struct TooLarge : std::runtime_error {
-  using std::runtime_error::runtime_error;
+struct BadRequest : Refusal {
+  explicit BadRequest(const std::string& message) : Refusal(400, message) {}
 };
 
-struct Query {
-  const Model* model = nullptr;
-  std::vector<Token> prompt;
-  std::size_t new_tokens = 0;
-  std::chrono::milliseconds hold{0};
-};
-
-std::size_t whole_number(const json& value, const std::string& name, std::size_t least, std::size_t most) {
-  if (value.is_number_unsigned() && value.get<std::size_t>() >= least && value.get<std::size_t>() <= most) {
-    return value.get<std::size_t>();
-  }
-  throw BadRequest(name + " must be a whole number from " + std::to_string(least) + " to " +
-                   std::to_string(most));
+// A token beyond the vocabulary would make a kernel read outside the weights, which can ruin the CUDA
+// context.
+std::int64_t parse_token(const json& token, std::uint64_t vocabulary) {
+  if (token.is_number_unsigned() && token.get<std::uint64_t>() < vocabulary) return token.get<std::int64_t>();
+  throw BadRequest("a token must be a whole number from 0 to " + std::to_string(vocabulary - 1));
 }
 
-std::vector<Token> parse_prompt(const json& prompt) {
-  if (!prompt.is_array() || prompt.empty() || prompt.size() >= kContext) {
-    throw BadRequest("prompt must be a list of 1 to " + std::to_string(kContext - 1) + " tokens");
+Texts parse_texts(const json& given, const Options& options) {
+  if (!given.is_array() || given.empty() || given.size() > kMostTexts)
+    throw BadRequest("texts must be a list of 1 to " + std::to_string(kMostTexts) + " texts");
+  Texts texts;
+  for (const json& text : given) {
+    if (!text.is_array() || text.empty() || std::ssize(text) > options.longest_text)
+      throw BadRequest("a text must be a list of 1 to " + std::to_string(options.longest_text) + " tokens");
+    auto& tokens = texts.emplace_back();
+    for (const json& token : text) tokens.push_back(parse_token(token, options.vocabulary));
   }
-  std::vector<Token> tokens;
-  for (const json& token : prompt) tokens.push_back(whole_number(token, "a token", 0, kVocabulary - 1));
-  return tokens;
+  return texts;
+}
+
+Model& find_model(const json& name, const Engine& engine) {
+  if (!name.is_string()) throw BadRequest("model must be a string");
+  std::string choices;
+  for (const auto& model : engine.models()) {
+    if (name == model->name()) return *model;
+    choices += (choices.empty() ? "" : ", ") + model->name();
+  }
+  const auto failure = engine.failures().find(name.get<std::string>());
+  if (failure == engine.failures().end())
+    throw Refusal(404, "there is no such model; choose from " + choices);
+  throw Refusal(500, "the model was not loaded: " + failure->second);
 }
 
 json parse_json(const std::string& text) try {
@@ -53,58 +63,14 @@ json parse_json(const std::string& text) try {
   throw BadRequest(std::string("the body is not JSON: ") + error.what());
 }
 
-Query parse_query(const std::string& text, const Engine& engine) {
+json parse_query(const std::string& text) {
   json body = parse_json(text);
   if (!body.is_object()) throw BadRequest("the body must be a JSON object");
   for (const auto& field : body.items()) {
-    const std::string& name = field.key();
-    if (name != "model" && name != "prompt" && name != "new_tokens" && name != "hold_ms") {
-      throw BadRequest("unknown field '" + name + "'; the fields are model, prompt, new_tokens and hold_ms");
-    }
+    if (field.key() != "model" && field.key() != "texts")
+      throw BadRequest("unknown field '" + field.key() + "'; the fields are model and texts");
   }
-  Query query;
-  if (body["model"].is_string()) query.model = engine.find(body["model"].get<std::string>());
-  if (!query.model) throw BadRequest("model must be 'small' or 'large'");
-  query.prompt = parse_prompt(body["prompt"]);
-  query.new_tokens = whole_number(body["new_tokens"], "new_tokens", 1, kContext - query.prompt.size());
-  if (body.contains("hold_ms")) {
-    query.hold = std::chrono::milliseconds(whole_number(body["hold_ms"], "hold_ms", 0, kLongestHoldMs));
-  }
-  return query;
-}
-
-std::string line(const json& value) {
-  return value.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
-}
-
-std::string describe(const Generation& result) {
-  const Timings& took = result.timings;
-  const json timings = {
-      {"open", took.open}, {"grow", took.grow}, {"prepare", took.prepare}, {"activations", took.activations}};
-  return line({{"tokens", result.tokens}, {"allocation_ns", timings}});
-}
-
-// Sends the answer, then keeps the request and its cache open until the time is up or the client leaves. This
-// stands for the seconds that a real model takes, during which requests compete for memory.
-void answer_and_hold(Generation result, std::chrono::milliseconds hold, httplib::Response& response) {
-  const auto held = std::make_shared<Generation>(std::move(result));
-  const auto deadline = Clock::now() + hold;
-  // The server calls this again and again until done(), unless it is stopping.
-  response.set_chunked_content_provider("application/json", [=](std::size_t sent, httplib::DataSink& sink) {
-    if (sent == 0) {
-      const std::string text = describe(*held);
-      return sink.write(text.data(), text.size());
-    }
-    std::this_thread::sleep_until(std::min(deadline, Clock::now() + std::chrono::milliseconds(100)));
-    if (!sink.is_writable()) return false;
-    if (Clock::now() >= deadline) sink.done();
-    return true;
-  });
-}
-
-void refuse(httplib::Response& response, int status, const std::exception& error) {
-  response.status = status;
-  response.set_content(line({{"error", error.what()}}), "application/json");
+  return body;
 }
 
 // httplib's own limit, which it reports in the response's status, does not cover chunked bodies.
@@ -112,42 +78,74 @@ std::string read_body(const httplib::ContentReader& reader, const httplib::Respo
   std::string body;
   const bool complete = reader(
       [&](const char* data, std::size_t size) { return body.append(data, size).size() <= kLargestBody; });
-  if (body.size() > kLargestBody || response.status == 413) throw TooLarge("the body is longer than 64 KiB");
+  if (body.size() > kLargestBody || response.status == 413)
+    throw Refusal(413, "the body is longer than 1 MiB");
   if (!complete) throw BadRequest("the body must be a JSON object");
   return body;
 }
 
-void generate(Engine& engine, const httplib::Request& request, const httplib::ContentReader& reader,
-              httplib::Response& response) {
-  try {
-    if (request.is_multipart_form_data()) throw BadRequest("the body must be a JSON object, not a form");
-    const Query query = parse_query(read_body(reader, response), engine);
-    Generation result = engine.generate(*query.model, query.prompt, query.new_tokens);
-    if (query.hold.count() > 0) return answer_and_hold(std::move(result), query.hold, response);
-    response.set_content(describe(result), "application/json");
-  } catch (const BadRequest& error) {
-    refuse(response, 400, error);
-  } catch (const TooLarge& error) {
-    refuse(response, 413, error);
-  } catch (const repage::OutOfMemory& error) {
-    response.set_header("Retry-After", "1");
-    refuse(response, 503, error);
-  } catch (const std::exception& error) {
-    refuse(response, 500, error);
+class Routes {
+ public:
+  Routes(Engine& engine, const Options& options) : engine_(engine), options_(options) {}
+
+  void encode(const httplib::Request& request, httplib::Response& response,
+              const httplib::ContentReader& reader) {
+    try {
+      if (request.is_multipart_form_data()) throw BadRequest("the body must be a JSON object, not a form");
+      json query = parse_query(read_body(reader, response));
+      Model& model = find_model(query["model"], engine_);
+      answer(response, 200, {{"vectors", engine_.encode(model, parse_texts(query["texts"], options_))}});
+    } catch (const Refusal& error) {
+      answer(response, error.status, {{"error", error.what()}});
+    } catch (const DoesNotFit& error) {
+      answer(response, 503, {{"error", error.what()}});
+    } catch (const std::exception& error) {
+      answer(response, 500, {{"error", error.what()}});
+    }
   }
-}
+
+  // Repage's own metrics, which include each model's pool, and then the server's.
+  std::string metrics() {
+    std::string text = engine_.allocator().format_stats(REPAGE_FORMAT_PROMETHEUS);
+    text += "# TYPE server_model_sleeps_total counter\n";
+    for (const auto& model : engine_.models())
+      text += "server_model_sleeps_total{model=\"" + model->name() + "\"} " +
+              std::to_string(model->sleeps()) + "\n";
+    text += "# TYPE server_retries_total counter\n";
+    text += "server_retries_total " + std::to_string(engine_.retries()) + "\n";
+    text += "# TYPE server_requests_total counter\n";
+    const std::lock_guard lock(mutex_);
+    for (const auto& [status, count] : answers_)
+      text +=
+          "server_requests_total{status=\"" + std::to_string(status) + "\"} " + std::to_string(count) + "\n";
+    return text;
+  }
+
+ private:
+  void answer(httplib::Response& response, int status, const json& body) {
+    response.status = status;
+    response.set_content(body.dump(-1, ' ', false, json::error_handler_t::replace) + "\n",
+                         "application/json");
+    const std::lock_guard lock(mutex_);
+    ++answers_[status];
+  }
+
+  Engine& engine_;
+  const Options& options_;
+  std::mutex mutex_;
+  std::map<int, std::uint64_t> answers_;  // By status.
+};
 
 }  // namespace
 
-void add_routes(httplib::Server& server, Engine& engine) {
+void add_routes(httplib::Server& server, Engine& engine, const Options& options) {
+  const auto routes = std::make_shared<Routes>(engine, options);
   server.set_payload_max_length(kLargestBody);
   server.set_keep_alive_max_count(1);  // The unread rest of a refused body must not pass for a request.
-  server.Post("/generate", [&engine](const httplib::Request& request, httplib::Response& response,
-                                     const httplib::ContentReader& reader) {
-    generate(engine, request, reader, response);
-  });
-  server.Get("/metrics", [&engine](const httplib::Request&, httplib::Response& response) {
-    response.set_content(engine.allocator().format_stats(REPAGE_FORMAT_PROMETHEUS),
-                         "text/plain; version=0.0.4; charset=utf-8");
+  server.Post("/encode",
+              [routes](const httplib::Request& request, httplib::Response& response,
+                       const httplib::ContentReader& reader) { routes->encode(request, response, reader); });
+  server.Get("/metrics", [routes](const httplib::Request&, httplib::Response& response) {
+    response.set_content(routes->metrics(), "text/plain; version=0.0.4; charset=utf-8");
   });
 }

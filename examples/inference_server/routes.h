@@ -4,5 +4,5 @@
 
 #include "engine.h"
 
-// POST /generate and GET /metrics. The engine must outlive the server.
-void add_routes(httplib::Server& server, Engine& engine);
+// POST /encode and GET /metrics. The engine and the options must outlive the server.
+void add_routes(httplib::Server& server, Engine& engine, const Options& options);

@@ -1,125 +1,158 @@
-"""The example server, built against the installed package, on a simulated card whose streams finish late."""
+"""The example server, built against the installed package and run under ThreadSanitizer."""
 
 import contextlib
-import importlib.util
 import json
 import random
+import re
+import shutil
 import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from repage import _simulator
-
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples/inference_server"
+ROOT = Path(__file__).resolve().parents[2]
 MIB = 1 << 20
-WEIGHTS = 80 * MIB
-
-spec = importlib.util.spec_from_file_location("client", EXAMPLE / "client.py")
-client = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(client)
-
-
-@pytest.fixture(scope="module")
-def program(build_project, cuda_headers):
-    driver = {"CUDA_INCLUDE_DIR": cuda_headers, "CUDA_DRIVER_LIBRARY": _simulator.library_path()}
-    return str(build_project(EXAMPLE, CMAKE_CXX_FLAGS="-Wall -Wextra -Werror", **driver) / "inference_server")
+VOCABULARY = 24 << 10  # so an encoder's weights are 24 MiB, and the card has no room for three
+CARD = 72 * MIB
+ENCODERS = ["a", "b", "c"]
+ANSWER = np.arange(12, dtype="f").reshape(2, 3, 2)
 
 
 @pytest.fixture(scope="module")
-def card(child_environment):
-    return child_environment(capacity=320 * MIB, data=True, schedule="late", seed=1)
+def program(build_project, onnx_runtime, cuda_wheels, tmp_path_factory):
+    source = shutil.copytree(
+        ROOT / "examples/inference_server", tmp_path_factory.mktemp("outside") / "server"
+    )
+    flags = "-Wall -Wextra -Werror -fsanitize=thread"
+    return build_project(source, onnx_runtime, cuda_wheels, CMAKE_CXX_FLAGS=flags) / "inference_server"
 
 
 @pytest.fixture(scope="module")
-def server(program, card):
-    with client.running(program, env=card) as server:
-        yield server
+def files(onnx_models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    encoder = onnx_models.encoder(VOCABULARY)
+    contents = {
+        "encoder": encoder,
+        "constant": onnx_models.constant(ANSWER),
+        "floats": onnx_models.attention(),
+        "truncated": encoder[:1000],
+    }
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+    return folder
 
 
-def ask(server, method, path, body=None):
-    with contextlib.closing(server.connect()) as connection:
+@pytest.fixture(scope="module")
+def card(onnx_environment):
+    # The libraries are built without the sanitizer. It would see their calls of memcpy and free, and not the
+    # atomic operations that order those.
+    races = {"TSAN_OPTIONS": "halt_on_error=1 ignore_interceptors_accesses=1"}
+    return lambda **device: onnx_environment(capacity=CARD, schedule="late", seed=1, env=races, **device)
+
+
+@contextlib.contextmanager
+def running(program, files, environment, *others):
+    """Gives the server's port, and insists that it stops cleanly."""
+    models = [f"{name}=encoder" for name in ENCODERS] + [f"{name}={name}" for name in others]
+    command = [program, "--port", "0", "--vocabulary", str(VOCABULARY), "--max-tokens", "2048", *models]
+    with subprocess.Popen(command, env=environment, cwd=files, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield int(re.fullmatch(r"listening on 127.0.0.1 port (\d+)\n", process.stdout.readline())[1])
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def port(program, files, card):
+    with running(program, files, card(), "constant", "floats", "truncated", "absent") as port:
+        yield port
+
+
+def ask(port, method, path, body=None):
+    with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         connection.request(method, path, body, {"Content-Type": "application/json"})
         response = connection.getresponse()
         return response.status, response.read().decode()
 
 
-def metric(server, name, pool=None):
-    status, text = ask(server, "GET", "/metrics")
-    assert status == 200
-    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-    (value,) = [each.value for each in samples if each.name == name and each.labels.get("pool") == pool]
-    return value
+def encode(port, model, texts):
+    status, text = ask(port, "POST", "/encode", json.dumps({"model": model, "texts": texts}))
+    return status, json.loads(text)
 
 
-def wait_until_only_weights_are_live(server):
-    deadline = time.monotonic() + 60
-    while metric(server, "repage_live_bytes") != WEIGHTS:
-        assert time.monotonic() < deadline, "a request's memory was never freed"
-        time.sleep(0.02)
+def metric(port, name, **labels):
+    """The sum of the samples that have these labels."""
+    families = text_string_to_metric_families(ask(port, "GET", "/metrics")[1])
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    assert samples
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
-def test_concurrent_requests_get_the_right_tokens(server):
+def send_at_once(port, count):
+    """The statuses of requests of many lengths, any of which fits beside one model."""
     rng = random.Random(1)
-
-    def generate(query):
-        with server.generate(query) as (status, answer):
-            return status, answer["tokens"]
-
-    queries = [
-        client.Query(model, rng.choices(range(client.VOCABULARY), k=rng.randint(1, 300)), rng.randint(1, 100))
-        for model in ["small", "large"] * 12
-    ]
-    queries.append(client.Query("small", [7] * (client.CONTEXT - 2), 2))
-    with ThreadPoolExecutor(4) as clients:
-        assert list(clients.map(generate, queries)) == [(200, query.expected_tokens()) for query in queries]
-    wait_until_only_weights_are_live(server)
+    queries = [(rng.choice(ENCODERS), [[1] * rng.randint(1, 900), [2, 3]]) for _ in range(count)]
+    with ThreadPoolExecutor(6) as clients:
+        return [status for status, _ in clients.map(lambda query: encode(port, *query), queries)]
 
 
-def test_a_request_that_does_not_fit_gets_503_and_the_server_goes_on(server):
-    large, small = client.Query("large", [1, 2, 3] * 333, 25), client.Query("small", [4, 5] * 1000, 48)
-    with contextlib.ExitStack() as held:
-        # Caches of 64 MiB and 32 MiB. The large model's budget is 224 MiB, of which its weights take 64.
-        answers = [held.enter_context(server.generate(query, 60_000)) for query in [large] * 3 + [small] * 4]
-        assert [status for status, _ in answers] == [200, 200, 503, 200, 200, 200, 503]
-        assert "budget" in answers[2][1]["error"]
-        assert metric(server, "repage_pool_live_bytes", "large") == 192 * MIB
-        assert metric(server, "repage_failed_requests_total") == 2
-    wait_until_only_weights_are_live(server)
-    with server.generate(large) as (status, _):
-        assert status == 200
+def test_vectors_are_averaged_over_each_texts_own_tokens(port):
+    assert encode(port, "constant", [[1, 2, 3], [4]]) == (200, {"vectors": [pytest.approx([2, 3]), [6, 7]]})
 
 
-def test_a_hold_ends_by_itself(server):
-    status, text = ask(
-        server, "POST", "/generate", '{"model":"small","prompt":[1],"new_tokens":3,"hold_ms":5}'
-    )
-    assert (status, json.loads(text)["tokens"]) == (200, client.Query("small", [1], 3).expected_tokens())
+def test_models_that_do_not_fit_together_take_turns_to_sleep(port):
+    assert send_at_once(port, 36) == [200] * 36
+    assert all(metric(port, "server_model_sleeps_total", model=name) > 0 for name in ENCODERS)
+    assert metric(port, "repage_pool_live_bytes", pool="a") == 24.25 * MIB
+    assert metric(port, "server_requests_total", status="200") >= 36
 
 
-def test_a_body_as_windows_saves_it_is_understood(server):
-    body = '\ufeff{\r\n "model": "small",\r\n "prompt": [1],\r\n "new_tokens": 3\r\n}\r\n\r\n'.encode()
-    status, text = ask(server, "POST", "/generate", body)
-    assert (status, json.loads(text)["tokens"]) == (200, client.Query("small", [1], 3).expected_tokens())
+def test_a_request_that_can_never_fit_gets_503_and_the_server_goes_on(port):
+    status, answer = encode(port, "a", [[1] * 2048] * 4)
+    assert status == 503
+    assert "out of memory" in answer["error"]
+    assert encode(port, "b", [[1] * 2048])[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("model", "status", "words"),
+    [
+        ("floats", 500, "input 'x'"),
+        ("truncated", 500, "parsing failed"),
+        ("absent", 500, "doesn't exist"),
+        ("constant", 500, "no row for each text"),
+        ("unknown", 404, "a, b, c, constant"),
+    ],
+)
+def test_a_bad_model_is_explained(port, model, status, words):
+    answer = encode(port, model, [[1]])
+    assert answer[0] == status
+    assert words in answer[1]["error"]
+
+
+def test_a_body_as_windows_saves_it_is_understood(port):
+    body = '\ufeff{\r\n "model": "a",\r\n "texts": [[1]]\r\n}\r\n\r\n'.encode()
+    assert ask(port, "POST", "/encode", body)[0] == 200
 
 
 BAD_BODIES = [
-    ({"model": "medium"}, "model"),
     ({"model": None}, "model"),
-    ({"prompt": []}, "prompt"),
-    ({"prompt": "hello"}, "prompt"),
-    ({"prompt": [0] * 2048}, "prompt"),
-    ({"prompt": [1024]}, "token"),
-    ({"prompt": [-1]}, "token"),
-    ({"prompt": [1.5]}, "token"),
-    ({"new_tokens": 0}, "new_tokens"),
-    ({"new_tokens": 2048}, "new_tokens"),
-    ({"new_tokens": 2**64 + 1}, "new_tokens"),
-    ({"hold_ms": 10**9}, "hold_ms"),
+    ({"texts": []}, "texts"),
+    ({"texts": "hello"}, "texts"),
+    ({"texts": [[1]] * 257}, "texts"),
+    ({"texts": [1]}, "a text"),
+    ({"texts": [[]]}, "a text"),
+    ({"texts": [[0] * 2049]}, "a text"),
+    ({"texts": [[VOCABULARY]]}, "token"),
+    ({"texts": [[-1]]}, "token"),
+    ({"texts": [[1.5]]}, "token"),
+    ({"texts": [[2**64 + 1]]}, "token"),
     ({'max_"tokens"': 1}, 'max_"tokens"'),
     (b"", "JSON"),
     (b'{"model": "sm', "JSON"),
@@ -129,65 +162,54 @@ BAD_BODIES = [
 
 
 @pytest.mark.parametrize(("body", "named"), BAD_BODIES, ids=range(len(BAD_BODIES)))
-def test_bad_input_gets_400_and_its_name(server, body, named):
+def test_bad_input_gets_400_and_its_name(port, body, named):
     if isinstance(body, dict):
-        body = json.dumps({"model": "small", "prompt": [1], "new_tokens": 1, **body})
-    status, text = ask(server, "POST", "/generate", body)
+        body = json.dumps({"model": "a", "texts": [[1]], **body})
+    status, text = ask(port, "POST", "/encode", body)
     assert status == 400
     assert named in json.loads(text)["error"]
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_an_oversized_body_is_refused(server, chunked):
-    body = b" " * (65 << 10)
-    assert ask(server, "POST", "/generate", iter([body]) if chunked else body)[0] == 413
+def test_an_oversized_body_is_refused(port, chunked):
+    body = b" " * (MIB + 1)
+    assert ask(port, "POST", "/encode", iter([body]) if chunked else body)[0] == 413
 
 
-def test_it_listens_on_loopback_only(server):
+def test_it_listens_on_loopback_only(port):
     sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
-    listening = [row[1] for row in sockets if row[1].endswith(f":{server.port:04X}") and row[3] == "0A"]
-    assert listening == [f"0100007F:{server.port:04X}"]
+    listening = [row[1] for row in sockets if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+    assert listening == [f"0100007F:{port:04X}"]
+
+
+# The allocator gets over a refused unmapping by itself.
+@pytest.mark.parametrize(
+    ("call", "nth", "fewest"),
+    [("cuMemCreate", 60, 1), ("cuMemMap", 90, 1), ("cuLaunchKernel", 20, 1), ("cuMemUnmap", 30, 0)],
+)
+def test_three_driver_faults_fail_three_requests_at_most(program, files, card, call, nth, fewest):
+    with running(program, files, card(fail=(call, nth, 999, 3))) as port:
+        assert fewest <= sum(status != 200 for status in send_at_once(port, 24)) <= 3
+        assert [encode(port, name, [[1] * 2048])[0] for name in ENCODERS] == [200] * 3
 
 
 @pytest.mark.parametrize(
-    ("options", "named"),
+    ("arguments", "named"),
     [
-        (["--workers", "0"], "--workers"),
-        (["--port", "80x"], "--port"),
-        (["--host", ""], "--host"),
-        (["--device", "1"], "device"),
-        (["--memory-mib", "8"], "budget"),
-        (["--port", "{port}"], "cannot listen"),
+        ([], "at least one model"),
+        (["encoder"], "NAME=FILE"),
+        (['a"b=encoder'], "NAME=FILE"),
+        (["a=encoder", "a=constant"], "two models"),
+        (["a=constant", "--workers", "0"], "--workers"),
+        (["a=constant", "--port", "80x"], "--port"),
+        (["a=constant", "--host", ""], "--host"),
+        (["a=constant", "--device", "1"], "device"),
+        (["a=encoder", "--budget-mib", "8"], "over budget"),
+        (["a=constant", "--port", "{port}"], "cannot listen"),
     ],
 )
-def test_a_server_that_cannot_start_says_why(program, card, server, options, named):
-    command = [program, "--port", "0", *(option.format(port=server.port) for option in options)]
-    done = subprocess.run(command, env=card, capture_output=True, text=True, timeout=60)
+def test_a_server_that_cannot_start_says_why(program, files, card, port, arguments, named):
+    command = [program, "--port", "0", *(argument.format(port=port) for argument in arguments)]
+    done = subprocess.run(command, env=card(), cwd=files, capture_output=True, text=True, timeout=60)
     assert done.returncode == 1
     assert named in done.stderr
-
-
-def test_it_stops_cleanly_with_a_request_open(program, card):
-    with contextlib.ExitStack() as held, client.running(program, env=card) as server:
-        status, _ = held.enter_context(server.generate(client.Query("small", [1], 1), 600_000))
-        assert status == 200
-
-
-def test_the_load_script_finds_that_growing_caches_fit_more(run, program, card):
-    results = json.loads(
-        run(sys.executable, EXAMPLE / "load.py", program, "--requests", "8", "--json", env=card)
-    )
-    growing, reserved = results["growing"], results["reserved"]
-    assert growing["full"] and reserved["full"]
-    assert growing["concurrent"] > reserved["concurrent"] >= 1
-    assert set(growing["latency_us"]) == {"activations", "grow", "open", "prepare"}
-    assert all(0 < times["p50"] <= times["p99"] for times in growing["latency_us"].values())
-
-
-def test_the_load_script_notices_wrong_answers(program, child_environment):
-    command = [sys.executable, EXAMPLE / "load.py", program, "--requests", "1"]
-    done = subprocess.run(
-        command, env=child_environment(data=False), capture_output=True, text=True, timeout=60
-    )
-    assert done.returncode == 1
-    assert done.stderr.startswith("load.py: the server's tokens are wrong")

@@ -3,9 +3,8 @@
 // ONNX Runtime asks for memory in two ways, and names no stream when it frees either:
 // - With a stream, for what that stream's kernels will use. Such a block is freed in that stream's order.
 // - Without one, for weights and for some kernels' temporary tensors. Any stream may use such a block at
-// once,
-//   and may still have work queued on it at the free. So it is allocated on a stream that never has work, and
-//   its free is recorded on every stream of the session.
+//   once, and may still have work queued on it at the free. So it is allocated on a stream that never has
+//   work, and its free is recorded on every stream that the session has named.
 #pragma once
 
 #include <cuda_runtime_api.h>
