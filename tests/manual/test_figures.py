@@ -1,0 +1,78 @@
+"""Repage's figures in docs/benchmarks.md are those of this code, and the README repeats them faithfully.
+
+They are deterministic. After a change of policy, run `repage bench` and put its figures in both pages.
+"""
+
+import json
+import lzma
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from repage_bench import patterns
+from repage_bench.trace import ALLOCATE
+
+ROOT = Path(__file__).parents[2]
+TRACES = ROOT / "bench/repage_bench/traces"
+BENCHMARKS = (ROOT / "docs/benchmarks.md").read_text()
+GIB = 1 << 30
+
+
+def row(page, label):
+    """The first row with this label, as a list of figures for each cell."""
+    cells = re.search(rf"^\| {re.escape(label)} \|(.*)\|$", page, re.MULTILINE)[1].split("|")
+    return [[figure.strip() for figure in cell.split("/")] for cell in cells]
+
+
+def replay(trace, **options):
+    words = [f"{key}={value}" for key, value in options.items()]
+    done = subprocess.run([ROOT / "build/bench/policy/repage_replay", trace, *words], capture_output=True)
+    return json.loads(done.stdout)
+
+
+def check_memory(name, trace, card):
+    """Returns Repage's remaining figures in the trace's row, and the run with room."""
+    live, smallest, held, *times = (cell[0] for cell in row(BENCHMARKS, f"`{name}`"))
+    roomy = replay(trace, card=card)
+    assert f"{roomy['peak_live_bytes'] / GIB:.1f}" == live
+    assert f"{roomy['peak_held_bytes'] / roomy['peak_live_bytes']:.2f}" == held
+    assert replay(trace, room=float(smallest) + 0.0005)["completed"]  # the figure is rounded
+    return times, roomy
+
+
+@pytest.mark.parametrize("stored", sorted(TRACES.glob("*.xz")), ids=lambda path: path.name)
+def test_a_programs_row(stored, tmp_path):
+    trace = tmp_path / "trace"
+    trace.write_bytes(lzma.decompress(stored.read_bytes()))
+    times, roomy = check_memory(stored.name.split(".")[0], trace, 80 * GIB)
+    assert [f"{run['driver_ms']:,.0f}" for run in (roomy, replay(trace, room=1.03))] == times
+
+
+@pytest.mark.parametrize("name", ["adapters", "late_keeper", "lifetimes", "results", "sessions", "sift"])
+def test_a_patterns_row(name, tmp_path):
+    pattern = patterns.trace(name)
+    lines = (
+        f"a {code & 0xFFFFFFFF} {size} 0\n" if code >> 48 == ALLOCATE else f"f {code & 0xFFFFFFFF}\n"
+        for size, code in zip(pattern.words[::2], pattern.words[1::2], strict=True)
+    )
+    trace = tmp_path / "trace"
+    trace.write_text("".join(lines))
+    times, roomy = check_memory(
+        name, trace, 80 * GIB if pattern.peak_live < 20 * GIB else 3 * pattern.peak_live
+    )
+    assert [f"{roomy['driver_ms']:,.0f}"] == times
+
+
+@pytest.mark.parametrize(
+    ("in_readme", "in_benchmarks"),
+    [
+        ("Smallest card that completes, over peak live bytes", "Smallest card over peak live, mean"),
+        ("Memory held with room to spare, over peak live", "Held with room, on one stream: geometric mean"),
+        ("Driver ms with room to spare", "Driver ms with room, total"),
+        ("Driver ms on a card of 1.03 times peak live", "Driver ms there, on those that both complete"),
+    ],
+)
+def test_the_readme_repeats_the_benchmarks(in_readme, in_benchmarks):
+    assert row((ROOT / "README.md").read_text(), in_readme) == row(BENCHMARKS, in_benchmarks)[:3]
