@@ -41,7 +41,7 @@ repage_fw_period DeviceAllocator::end_period() {
   const Call call(*this, mutex_);
   const Counters& counters = usage_.now();
   repage_fw_period period{std::min(gpu_.capacity(), policy_.limit()), usage_.least_spilled(),
-                          counters.spilled.period_peak(), counters.spilled.now(), 0};
+                          usage_.spill_rise(), counters.spilled.now(), 0};
   if (period.spilled) {
     const DriverScope scope(gpu_.context());
     period.spare = excess(reclaimer_.available(), counters.bytes.period_peak() - counters.bytes.now());
@@ -54,8 +54,8 @@ repage_fw_period DeviceAllocator::end_period() {
 void DeviceAllocator::note_host_pages(Block* live, bool preferred) noexcept {
   const size_t on_host = pages_.bytes_in(live->range(), Tier::kHost);
   if (!on_host) return;
-  heap_of(live).mark_spilled(live, on_host);
   preferred ? heap_of(live).mark_prefers_host(live) : host_tier_.note_spill();
+  heap_of(live).mark_spilled(live, on_host);
   host_tier_.note_use();
   if (preferred || std::exchange(spill_announced_, true)) return;
   attempt([&, limit = policy_.settings().spill, hook = on_first_spill_] {

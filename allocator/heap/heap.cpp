@@ -72,7 +72,7 @@ void Heap::put_back(Block* taken) noexcept {
 
 void Heap::mark_spilled(Block* live, size_t host_bytes) noexcept {
   live->marks_ |= kSpilled;
-  usage_.on_spilled(large(), host_bytes);
+  usage_.on_spilled(large(), host_bytes, live->has(kPrefersHost));
 }
 
 void Heap::mark_used_by(Block* live, const Timeline& user) noexcept {

@@ -105,9 +105,11 @@ class Usage {
   }
   // Host pages count as reserved only while a block stands on them. Programs take reserved less allocated
   // bytes for device memory that they could still get.
-  void on_spilled(bool large, size_t bytes) noexcept {
+  void on_spilled(bool large, size_t bytes, bool asked_for) noexcept {
+    if (asked_for) least_spilled_ += bytes;  // so that it is no rise
     counters_.spilled.add(large, bytes);
     counters_.reserved.add(large, bytes);
+    spill_rise_ = std::max(spill_rise_, counters_.spilled.now() - least_spilled_);
   }
   void on_unspilled(bool large, size_t bytes) noexcept {
     counters_.spilled.remove(large, bytes);
@@ -119,13 +121,14 @@ class Usage {
   void on_backed(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
   void on_unbacked(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
 
-  // Starts Gauge::period_peak() and least_spilled() afresh.
+  // Starts Gauge::period_peak() of live bytes, and the two figures below, afresh.
   void begin_period() noexcept {
     counters_.bytes.begin_period();
-    counters_.spilled.begin_period();
+    spill_rise_ = 0;
     least_spilled_ = counters_.spilled.now();
   }
   size_t least_spilled() const { return least_spilled_; }
+  size_t spill_rise() const { return spill_rise_; }
 
   // Live bytes outside sleeping pools.
   size_t awake_bytes() const { return counters_.bytes.now() - asleep_bytes_; }
@@ -164,6 +167,7 @@ class Usage {
   size_t asleep_bytes_ = 0;
   size_t least_spilled_ = 0;
   size_t owed_ = 0;
+  size_t spill_rise_ = 0;
   Counters counters_;
   Counters baseline_;
 };

@@ -75,13 +75,14 @@ def sleep(tag: str, discard: bool = False) -> int:
     The contents go to the host unless discarded. Nothing may read or write the tag's tensors, or replay its
     graphs, until `wake`.
     """
-    from repage._torch import adapter, nccl
+    from repage._torch import adapter, binding, nccl
 
     def sleeping_bytes() -> int:
         return sum(it["sleeping_bytes"] for it in adapter.stats_of_used_devices().values())
 
     encoded = _encoded(tag)
-    if adapter.newest_graph() and nccl.registers_graphs():
+    adapter.require()
+    if binding.newest_graph() and nccl.registers_graphs():
         warnings.warn(_NCCL_WARNING, RuntimeWarning, stacklevel=2)
     before = sleeping_bytes()
     adapter.call("sleep", encoded, bool(discard))
@@ -108,8 +109,9 @@ def offload(*objects: object) -> int:
     device. The caller promises that no other thread uses them meanwhile, and that nothing has kept their raw
     addresses, which change. It warns of whatever it has to leave.
     """
-    from repage._torch import storages
+    from repage._torch import adapter, storages
 
+    adapter.require()
     return storages.move_on_request(objects, to_host=True)
 
 
@@ -118,15 +120,17 @@ def reload(*objects: object) -> int:
 
     It takes the same objects as `offload`, and the same promise.
     """
-    from repage._torch import storages
+    from repage._torch import adapter, storages
 
+    adapter.require()
     return storages.move_on_request(objects, to_host=False)
 
 
 def no_spill() -> AbstractContextManager[None]:
     """In the `with` block nothing spills, on any thread: what does not fit raises torch.OutOfMemoryError."""
-    from repage._torch import optimizers
+    from repage._torch import adapter, optimizers
 
+    adapter.require()
     return optimizers.no_spill()
 
 

@@ -14,7 +14,7 @@ class Period(Protocol):
 
     capacity: int
     least_spilled: int
-    most_spilled: int
+    rise: int
     spilled: int
     spare: int
 
@@ -29,15 +29,13 @@ class Balance:
 
     def __init__(self) -> None:
         self.owed = 0
-        self._first = True
         self._patience = _FIRST_PATIENCE
         self._spare: list[int] = []  # in the latest steps, if each had some
         self._steps_at_home: int | None = None  # since state last came home, unless some has left since
 
-    def note_step(self, period: Period) -> None:
-        # The first period includes making the model and the state. What spilled of those is not hot.
-        hot = period.most_spilled - (period.spilled if self._first else period.least_spilled)
-        self._first = False
+    def note_step(self, period: Period, made_state: bool) -> None:
+        # New state that spilled is still there at the end, and is not hot.
+        hot = max(period.rise - (period.spilled - period.least_spilled if made_state else 0), 0)
         if self._steps_at_home is not None:
             self._steps_at_home += 1
         if hot:
@@ -49,7 +47,8 @@ class Balance:
                 self._steps_at_home = None
             return
         spare = period.spare - int(period.capacity * _RESERVE)
-        self._spare = [*self._spare, spare] if spare > 0 else []
+        # A period that ends with new state may be only a part of a step, and says nothing of the room.
+        self._spare = [*self._spare, spare] if spare > 0 and not made_state else []
         if len(self._spare) >= self._patience:
             self.owed = -min(self._spare)
             self._spare.clear()

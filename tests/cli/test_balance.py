@@ -1,8 +1,9 @@
-"""Which of an optimizer's tensors go to the host."""
+"""How much optimizer state, and which of its tensors, go to the host."""
 
 import random
+from types import SimpleNamespace
 
-from repage._balance import choose
+from repage._balance import Balance, choose
 
 
 def test_the_choice_covers_the_target_and_needs_its_last_tensor():
@@ -17,3 +18,24 @@ def test_the_choice_covers_the_target_and_needs_its_last_tensor():
 
 def test_an_embedding_is_passed_over_when_smaller_tensors_will_do():
     assert choose([500, 64, 64, 16, 16, 16], 90) == {1, 3, 4}
+
+
+def period(least_spilled=0, rise=0, spilled=0, spare=0):
+    return SimpleNamespace(capacity=400, least_spilled=least_spilled, rise=rise, spilled=spilled, spare=spare)
+
+
+def test_new_state_that_spilled_is_not_owed_again():
+    balance = Balance()
+    balance.note_step(period(rise=50, spilled=30), made_state=True)
+    assert balance.owed == 20 + 1
+
+
+def test_first_steps_of_many_optimizers_do_not_pass_for_steps_with_room():
+    balance = Balance()
+    balance.note_step(period(rise=50), made_state=True)
+    for _ in range(5):
+        balance.note_step(period(least_spilled=10, spilled=10, spare=100), made_state=True)
+    assert balance.owed == 50 + 1
+    for _ in range(3):
+        balance.note_step(period(least_spilled=10, spilled=10, spare=100), made_state=False)
+    assert balance.owed == -(100 - 8)

@@ -67,13 +67,14 @@ def test_pegasus_fails_on_a_crumb_and_the_outside_memory_is_named(reports):
     assert "2.70 GiB used outside Repage" in error and "what else uses this GPU" in error
 
 
-def test_protenix_spills_for_its_long_sample_alone(reports):
+def test_protenix_spills_for_its_long_sample_and_then_only_its_state(reports):
     protenix = reports["protenix"]
     for allocator in ("default", "repage"):
         assert "Tried to allocate 22.00 GiB" in protenix[allocator]["error"]
-    spilling = [step["spilled_bytes"] > 0 for step in protenix["spill"]["steps"]]
-    assert spilling == [False, False, False, True, False, False]
-    assert protenix["spill"]["repage"]["spilled_bytes"] == 0
+    *steps, last = [step["spilled_bytes"] for step in protenix["spill"]["steps"]]
+    assert [spilled > 0 for spilled in steps] == [False, False, False, True, False]
+    # The next step() sends Adam's state, two floats for each of 1.88 million weights, in case it comes again.
+    assert last == pytest.approx(2 * 4 * 1.88e6, rel=0.01)
 
 
 @pytest.mark.parametrize("name", TRULY_SHORT)

@@ -1,14 +1,14 @@
-"""Loads the compiled adapter and calls its C functions (torch_plugin/adapter.cpp)."""
+"""Installs the compiled adapter in PyTorch, and guards the calls that need it there."""
 
 import ctypes
-import functools
 import multiprocessing
 import os
 from collections.abc import Callable
 from typing import Any
 
-from repage import _build, _stats
-from repage._torch import error_note, records
+from repage import _stats
+from repage._torch import binding, error_note, records
+from repage._torch.binding import call as _call
 from repage.allocators import onnxruntime
 
 _installed = False
@@ -40,10 +40,14 @@ def configure(settings: str) -> None:
     _watch_optimizers_if_spilling()
 
 
-def call(function: str, *arguments: object) -> None:
-    """Calls a function that needs Repage to be PyTorch's allocator."""
+def require() -> None:
     if not _installed:
         raise RuntimeError("Repage is not installed. Call repage.install() first, or use `repage run`.")
+
+
+def call(function: str, *arguments: object) -> None:
+    """Calls a function that needs Repage to be PyTorch's allocator."""
+    require()
     _call(function, *arguments)
 
 
@@ -51,22 +55,6 @@ def stats(device: int) -> dict[str, int]:
     report = ctypes.c_char_p()
     call("stats", device, ctypes.byref(report))
     return _stats.from_json(report.value) if report.value else _stats.zeros()
-
-
-def newest_graph() -> int:
-    """Numbers the CUDA graphs, and gives the newest that still exists, 0 for none, or -1 during a capture.
-
-    A MemPool that has been used counts as a graph, since one may have been captured into it.
-    """
-    number = ctypes.c_int64()
-    call("newest_graph", ctypes.byref(number))
-    return number.value
-
-
-def spill_is_on() -> bool:
-    on = ctypes.c_int()
-    _call("spill_is_on", ctypes.byref(on))
-    return bool(on)
 
 
 def stats_of_used_devices() -> dict[int, dict[str, int]]:
@@ -78,23 +66,6 @@ def stats_of_used_devices() -> dict[int, dict[str, int]]:
     count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     every = {device: stats(device) for device in range(count)}
     return {device: it for device, it in every.items() if it["allocations"] or it["failed_requests"]}
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    import torch  # noqa: F401 (it loads the CUDA libraries that the adapter needs)
-
-    library = ctypes.CDLL(str(_build.adapter()))
-    library.repage_adapter_error.restype = ctypes.c_char_p
-    return library
-
-
-def _call(function: str, *arguments: object) -> None:
-    if outcome := getattr(_library(), f"repage_adapter_{function}")(*arguments):
-        import torch
-
-        kind = {1: RuntimeError, 2: ValueError, 3: torch.OutOfMemoryError}[outcome]
-        raise kind(_library().repage_adapter_error().decode(errors="replace"))
 
 
 def _pass_on_torch_settings() -> None:
@@ -131,7 +102,7 @@ def _add_spill_to_memory_stats() -> None:
 
 
 def _watch_optimizers_if_spilling() -> None:
-    if _installed and spill_is_on():
+    if _installed and binding.spill_is_on():
         from repage._torch import optimizers
 
         optimizers.watch()

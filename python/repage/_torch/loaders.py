@@ -38,7 +38,7 @@ def scope(tag: bytes) -> Iterator[None]:
 
 @functools.cache
 def _follow_loaders() -> None:
-    submit = ThreadPoolExecutor.submit
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @functools.wraps(submit)
     def submit_in_region(self: Any, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:

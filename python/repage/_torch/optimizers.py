@@ -20,7 +20,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from repage._balance import Balance, choose
-from repage._torch import adapter, storages
+from repage._torch import binding, storages
 
 # Optimizers from these modules reach their state through tensors. Others may keep its raw addresses.
 _KNOWN = ("torch.optim.", "transformers.optimization")
@@ -30,19 +30,20 @@ _COUNTER_BYTES = 8  # a count of steps, whose move would free nothing
 
 class _Period(ctypes.Structure):
     _fields_: ClassVar = [
-        (name, ctypes.c_size_t) for name in ("capacity", "least_spilled", "most_spilled", "spilled", "spare")
+        (name, ctypes.c_size_t) for name in ("capacity", "least_spilled", "rise", "spilled", "spare")
     ]
 
 
 @dataclass
 class _Watched:
     thread: int = field(default_factory=threading.get_ident)
+    had_state: bool = False  # when its latest step began
     harmless_graph: int = 0  # graphs up to this number are older than the state; or _NEVER, if it must stay
 
 
 _lock = threading.RLock()
 _watched: "weakref.WeakKeyDictionary[Optimizer, _Watched]" = weakref.WeakKeyDictionary()
-_stepped: set[int] = set()  # in this period, which ends when one of them steps again
+_stepped: set[int] = set()  # in this round. A period ends when one of them steps again, or makes its state
 _balances: defaultdict[int, Balance] = defaultdict(Balance)
 _bans = 0
 
@@ -65,7 +66,7 @@ def no_spill() -> Iterator[None]:
 def _ban(on: bool) -> None:
     global _bans
     with _lock:
-        adapter.call("ban_spill", on)
+        binding.call("ban_spill", on)
         _bans += 1 if on else -1
 
 
@@ -83,26 +84,29 @@ def _before_step(optimizer: Optimizer, *_: object) -> None:
         return
     with _lock:
         watched = _watched.setdefault(optimizer, _Watched())
+        watched.had_state = bool(optimizer.state)
         if watched.thread != threading.get_ident() or torch.cuda.is_current_stream_capturing():
             watched.harmless_graph = _NEVER
-        elif not optimizer.state and watched.harmless_graph != _NEVER:
-            watched.harmless_graph = max(adapter.newest_graph(), 0)
+        elif not watched.had_state and watched.harmless_graph != _NEVER:
+            watched.harmless_graph = max(binding.newest_graph(), 0)
 
 
 def _after_step(optimizer: Optimizer, *_: object) -> None:
     if not _is_watched(optimizer):
         return
     with _lock:
-        newest_graph = adapter.newest_graph()
+        newest_graph = binding.newest_graph()
         if _bans or newest_graph < 0 or optimizer not in _watched or torch.cuda.is_current_stream_capturing():
             return
-        if not _stepped or id(optimizer) in _stepped:
+        made_state = bool(optimizer.state) and not _watched[optimizer].had_state
+        if id(optimizer) in _stepped:
             _stepped.clear()
+        if made_state or not _stepped:
             for device in range(torch.cuda.device_count()):
                 if (period := _end_period(device)).capacity:
-                    _balances[device].note_step(period)
+                    _balances[device].note_step(period, made_state)
         _stepped.add(id(optimizer))
-        if newest_graph <= _watched[optimizer].harmless_graph and adapter.spill_is_on():
+        if newest_graph <= _watched[optimizer].harmless_graph and binding.spill_is_on():
             for device, balance in _balances.items():
                 if balance.owed:
                     _settle(optimizer, device, balance)
@@ -110,7 +114,7 @@ def _after_step(optimizer: Optimizer, *_: object) -> None:
 
 def _end_period(device: int) -> _Period:
     period = _Period()
-    adapter.call("end_period", device, ctypes.byref(period))
+    binding.call("end_period", device, ctypes.byref(period))
     return period
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn.parameter import is_lazy
 
-from repage._torch import adapter
+from repage._torch import binding
 from repage._units import format_bytes
 
 offloaded: "weakref.WeakSet[UntypedStorage]" = weakref.WeakSet()  # by request, so they stay until reload()
@@ -31,7 +31,7 @@ def tensors_in(value: object) -> Iterator[Tensor]:
 def host_bytes(storage: UntypedStorage) -> int | None:
     """How much of it is on the host, or None if it must stay where it is."""
     found = ctypes.c_int64()
-    adapter.call("host_bytes", ctypes.c_void_p(storage._cdata), ctypes.byref(found))
+    binding.call("host_bytes", ctypes.c_void_p(storage._cdata), ctypes.byref(found))
     return None if found.value < 0 else found.value
 
 
@@ -39,7 +39,7 @@ def move(storages: list[UntypedStorage], to_host: bool) -> int:
     """Moves as many as there is room for, and returns the bytes that changed sides."""
     pointers = (ctypes.c_void_p * len(storages))(*(it._cdata for it in storages))
     moved = ctypes.c_size_t()
-    adapter.call("move", pointers, ctypes.c_size_t(len(storages)), to_host, ctypes.byref(moved))
+    binding.call("move", pointers, ctypes.c_size_t(len(storages)), to_host, ctypes.byref(moved))
     return moved.value
 
 
@@ -48,7 +48,7 @@ def move_on_request(objects: Iterable[object], to_host: bool) -> int:
     name = "repage.offload()" if to_host else "repage.reload()"
     storages = list(dict.fromkeys(it.untyped_storage() for it in tensors_in(list(_unpacked(objects)))))
     storages = [it for it in storages if it.nbytes()]
-    if adapter.newest_graph() or (storages and torch.cuda.is_current_stream_capturing()):
+    if binding.newest_graph() or (storages and torch.cuda.is_current_stream_capturing()):
         _warn(
             f"{name} moved nothing: a CUDA graph or a MemPool exists, and a graph may have captured these "
             "tensors' addresses. Call it before the capture, or use repage.sleep()."

@@ -145,14 +145,14 @@ TEST_F(HostPages, APeriodHasItsOwnPeaks) {
   get(4 * kMiB, first, nullptr, REPAGE_PREFER_HOST);
   repage_fw_period period{};
   ok(repage_fw_end_period(allocator, &period));
+  EXPECT_EQ(period.rise, 0U);
   put(get(40 * kMiB));
   ok(repage_fw_reset_peaks(allocator));
   ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(std::tuple(period.least_spilled, period.most_spilled, period.spare),
-            std::tuple(4 * kMiB, 12 * kMiB, 0U));
+  EXPECT_EQ(std::tuple(period.least_spilled, period.rise, period.spare), std::tuple(4 * kMiB, 8 * kMiB, 0U));
   put(get(10 * kMiB));
   ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(std::tuple(period.most_spilled, period.spare), std::tuple(4 * kMiB, 22 * kMiB));
+  EXPECT_EQ(std::tuple(period.rise, period.spare), std::tuple(0U, 22 * kMiB));
   repage_fw_counters counters{};
   ok(repage_fw_get_counters(allocator, 0, &counters));
   EXPECT_EQ(counters.bytes[0].peak, 14 * kMiB);

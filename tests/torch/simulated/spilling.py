@@ -246,3 +246,11 @@ def the_manuals_example_prints_what_it_says():
     printed = []
     exec(example, {"print": lambda text: printed.append(text)})
     assert "\n".join(printed) + "\n" == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1], printed
+
+
+def a_new_optimizer_does_not_pay_for_the_old_ones_state():
+    _start()
+    _steps([_adam(fused=True)], 10, 64, 64)
+    optimizer = _adam(fused=True)
+    _steps([optimizer], 10, 10)
+    assert repage.stats()["peak_spilled_bytes"] > 28 * MIB and _on_host(*_state(optimizer)) == 0
