@@ -128,6 +128,19 @@ def _on_stream(name: str, stream: int, *numbers: int) -> None:
         raise RuntimeError(f"sim_{name} failed with CUDA error {error}")
 
 
+class _Config(ctypes.Structure):
+    """`sim_config`: after the capacity come `devices`, `data`, `schedule`, `vmm` and the switches."""
+
+    _fields_: ClassVar = [("capacity", c_uint64), ("others", c_uint64 * (4 + len(_SWITCHES)))]
+
+
+def replace_card(capacity: int) -> None:
+    """Starts afresh with another capacity. CUDA must not have started, in this process or in its parent."""
+    config = _function("current_config", _Config)()
+    config.capacity = capacity
+    _function("reset", None, c_void_p)(ctypes.byref(config))
+
+
 def counters() -> Counters:
     """Modelled time, synchronisations, bytes and live objects."""
     return _function("read_counters", Counters)()
