@@ -15,8 +15,11 @@ _STARTUP = str(_paths.PACKAGE / "_startup")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Adds the job's command line, which `command` reads."""
-    parser.add_argument("-m", dest="job_is_module", action="store_true", help="the job is a module")
+    """Adds the job's command line, which `command` and `variables` read."""
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("-m", dest="job_kind", action="store_const", const="-m", help="the job is a module")
+    kind.add_argument("-c", dest="job_kind", action="store_const", const="-c", help="the job is Python code")
+    parser.add_argument("-u", dest="unbuffered", action="store_true", help="do not buffer the job's output")
     parser.add_argument(
         "job",
         nargs=argparse.REMAINDER,
@@ -30,8 +33,8 @@ def command(arguments: argparse.Namespace) -> list[str]:
     job = arguments.job[1:] if arguments.job[:1] == ["--"] else arguments.job
     if not job:
         raise Fault("There is nothing to run.", "name a script, `-m module` or a launcher such as torchrun")
-    if arguments.job_is_module:
-        return [sys.executable, "-m", *job]
+    if arguments.job_kind:
+        return [sys.executable, arguments.job_kind, *job]
     if program := _program(job[0]):
         return [program, *job[1:]]
     if not os.path.exists(job[0]):
@@ -47,6 +50,11 @@ def _program(name: str) -> str | None:
     # The scripts of this Python's environment count even where it has not been activated.
     path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     return None if name.endswith(".py") and os.path.exists(name) else shutil.which(name, path=path)
+
+
+def variables(arguments: argparse.Namespace) -> dict[str, str]:
+    """To add to the job's environment. Unlike Python's own -u, this reaches the ranks under a launcher."""
+    return {"PYTHONUNBUFFERED": "1"} if arguments.unbuffered else {}
 
 
 def environment(

@@ -17,7 +17,10 @@ SHOW = "import json, sys; print(json.dumps([__name__, sys.argv[1:]]))"
 
 @pytest.mark.parametrize(
     "job",
-    [["job.py"], ["--", "job.py"], ["-m", "job"], ["job"], ["./job.sh"], ["plain.sh"], ["python", "job.py"]],
+    [
+        *(["job.py"], ["--", "job.py"], ["job"], ["./job.sh"], ["plain.sh"], ["python", "job.py"]),
+        *(["-m", "job"], ["-c", SHOW], ["-u", "job.py"], ["-u", "-m", "job"], ["-uc", SHOW]),
+    ],
 )
 def test_each_kind_of_job_gets_its_arguments_untouched(job, tmp_path, run_repage):
     for name in ("job.py", "job"):
@@ -26,6 +29,12 @@ def test_each_kind_of_job_gets_its_arguments_untouched(job, tmp_path, run_repage
         (tmp_path / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" job.py "$@"')
     (tmp_path / "job.sh").chmod(0o755)
     assert json.loads(run_repage("run", *job, *ARGUMENTS, cwd=tmp_path).stdout) == ["__main__", ARGUMENTS]
+
+
+@pytest.mark.parametrize(("options", "printed"), [([], ""), (["-u"], "kept\n")])
+def test_with_u_nothing_printed_is_lost(options, printed, run_repage):
+    job = ["-c", "import os; print('kept'); os._exit(0)"]
+    assert run_repage("run", *options, *job, env={"PYTHONUNBUFFERED": None}).stdout == printed
 
 
 def test_exit_code_and_standard_input_are_the_jobs(run_python):

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     needs_torch = job[0] == sys.executable and not importlib.util.find_spec("onnxruntime")
     if needs_torch or importlib.util.find_spec("torch"):
         _build.adapter()
-    _launch.become(job, environment)
+    _launch.become(job, environment | _launch.variables(arguments))
 
 
 def _spill_setting(size: str) -> str:
