@@ -20,7 +20,7 @@ def _environment(device, env):
     """This process's environment, less the developer's own allocator settings, plus the test's."""
     from repage import _simulator
 
-    settings = ("REPAGE_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+    settings = ("REPAGE", "REPAGE_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
     result = {name: value for name, value in os.environ.items() if name not in settings}
     result["PYTHONPATH"] = os.pathsep.join([str(ROOT / "python"), str(ROOT / "bench")])
     result["OMP_NUM_THREADS"] = "1"
@@ -74,3 +74,27 @@ def run_python(child_environment):
 def run_repage(run_python):
     """run_repage(*arguments, ...) runs the `repage` command; the keywords are those of `run_python`."""
     return lambda *arguments, **keywords: run_python(["-m", "repage"], *arguments, **keywords)
+
+
+@pytest.fixture
+def fake_torch(tmp_path, child_environment):
+    """A stand-in for torch, for tests of finding, importing and compiling that need not pay for the real one.
+
+    fake_torch(version, cuda, ...) installs one in tmp_path/site, and returns the variables that select it.
+    """
+
+    def install(version="2.11.0+cu130", cuda="13.0", hip=None, abi="__cxx11", code=""):
+        files = {
+            "torch/__init__.py": f"from torch import version\n{code}",
+            "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = {hip!r}\n",
+            "torch/lib/libc10.so": f"/* {abi} */",  # the linker takes a comment for an empty script
+            "torch/lib/libc10_cuda.so": "/* */",
+        }
+        for name, text in files.items():
+            path = Path(tmp_path, "site", name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        path = os.pathsep.join([str(tmp_path / "site"), child_environment(simulated=False)["PYTHONPATH"]])
+        return {"PYTHONPATH": path, "REPAGE_CACHE_DIR": tmp_path / "cache", "PYTHONDONTWRITEBYTECODE": "1"}
+
+    return install

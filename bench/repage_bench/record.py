@@ -13,6 +13,7 @@ from repage._faults import Fault
 from repage_bench import devices, progress
 from repage_bench.replay import SOURCES
 
+RECORDER = _build.Target("recorder", [SOURCES / "tap.cpp"])
 _SIMULATED_CAPACITY = 1024 * devices.GIB
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -44,7 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
     # Beside the output, so that finishing is a rename, and a recording that is killed can be found.
     folder = _make_folder(output)
     try:
-        environment = device.environment(_SIMULATED_CAPACITY) | tap_environment(folder)
+        environment = (
+            device.environment(_SIMULATED_CAPACITY) | tap_environment(folder) | _launch.variables(arguments)
+        )
         status = _wait_for(job, _launch.environment(base=environment))
         written = _collect(folder, output)
     finally:
@@ -59,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def tap_environment(folder: Path) -> dict[str, str]:
     """Makes each process that installs Repage write its traces into the folder."""
-    tap = _build.build("recorder", [SOURCES / "tap.cpp"])
+    tap = RECORDER.build()
     return {"_REPAGE_TAP": str(tap), "_REPAGE_TAP_FOLDER": str(folder.resolve())}
 
 

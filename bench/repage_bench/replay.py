@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from repage import _build
+from repage import _build, _toolchain
 from repage._faults import Fault
 from repage_bench import progress, trace_text
 from repage_bench.devices import ASYNC, EVERYWHERE, REPAGE, Allocator, Card, Device
 
-SOURCES = Path(__file__).parent / "cpp"
-_PARTS = ("main", "intercept")
+SOURCES = Path(__file__).resolve().parent / "cpp"
+REPLAY = _build.Target("replay", [SOURCES / "main.cpp", SOURCES / "intercept.cpp"], executable=True)
 
 Figures = dict[str, Any]
 """What one run gave, under the names that docs/benchmarks.md lists."""
@@ -42,8 +42,10 @@ class Replayer:
 
 @contextlib.contextmanager
 def replayer(allocator: Allocator, device: Device) -> Iterator[Replayer]:
-    program = _build.build("replay", [SOURCES / f"{part}.cpp" for part in _PARTS], executable=True)
-    command = [str(program), "simulated" if device.simulated else "gpu"]
+    command = [str(REPLAY.build()), "simulated" if device.simulated else "gpu"]
+    environment = device.environment() | allocator.environment()
+    folders = [environment.get("LD_LIBRARY_PATH"), *map(str, _build.library_folders(_toolchain.find_torch()))]
+    environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     if allocator is REPAGE:
         command.append(str(_build.adapter()))
     with (
@@ -51,7 +53,7 @@ def replayer(allocator: Allocator, device: Device) -> Iterator[Replayer]:
         contextlib.suppress(BrokenPipeError),  # from closing the input of a server that has failed
         subprocess.Popen(
             command,
-            env=device.environment() | allocator.environment(),
+            env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,

@@ -3,7 +3,7 @@
 Each subcommand is a module with `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is
 imported, so that no command waits for another's dependencies.
 
-Three of them are in `repage_bench`, which is built on this package. So this module stands above both, and
+Some of them are in `repage_bench`, which is built on this package. So this module stands above both, and
 in the package only `__main__` may import it. scripts/check_layers.py reads the names below as imports.
 """
 
@@ -17,7 +17,7 @@ from repage._faults import Fault
 
 _COMMANDS = {
     "run": ("repage._commands.run", "run a script, a module or a launcher on Repage"),
-    "build": ("repage._commands.build", "compile the PyTorch adapter ahead of its first use"),
+    "build": ("repage_bench.build", "compile all that the other commands need, ahead of its first use"),
     "doctor": ("repage._commands.doctor", "check the driver, the devices, torch and the compiler"),
     "explain": ("repage._commands.explain", "say what caused the out-of-memory errors in a log"),
     "record": ("repage_bench.record", "write a trace of a program's allocations"),

@@ -1,6 +1,7 @@
 """Compiling against the user's torch: the cache, its lock and its errors."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pytest
 
 from repage import _toolchain
 from repage._faults import Fault
+from repage_bench.build import TARGETS
 
 BUILD = "import sys; from repage import _build; print(_build.build('probe', sys.argv[1:], executable=True))"
 PROBE = """
@@ -115,3 +117,20 @@ def test_headers_of_torchs_own_cuda_come_first_and_crt_may_be_anothers(tmp_path,
 def test_repage_build_needs_no_driver_and_prints_the_adapter(run_repage):
     adapter = Path(run_repage("build", simulated=False).stdout.strip())
     assert adapter.read_bytes().startswith(b"\x7fELF")
+
+
+def test_after_repage_build_recording_needs_no_compiler(run_repage, tmp_path):
+    run_repage("build", simulated=False)
+    bare = {"env": {"CXX": "no-such-compiler"}, "simulated": False, "cwd": tmp_path, "check": False}
+    assert "allocated no CUDA memory" in run_repage("record", "-o", "out.trace", "true", **bare).stderr
+
+
+def test_repage_build_knows_of_every_target():
+    root = Path(__file__).parents[2]
+    sources = [path for folder in ("python", "bench") for path in (root / folder).rglob("*.py")]
+    named = {
+        name
+        for path in sources
+        for name in re.findall(r'(?:Target|_build.build)\(\s*"(\w+)"', path.read_text())
+    }
+    assert named == {target.name for target in TARGETS}
