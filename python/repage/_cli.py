@@ -19,6 +19,7 @@ _COMMANDS = {
     "run": ("repage._commands.run", "run a script, a module or a launcher on Repage"),
     "build": ("repage_bench.build", "compile all that the other commands need, ahead of its first use"),
     "doctor": ("repage._commands.doctor", "check the driver, the devices, torch and the compiler"),
+    "check": ("repage._commands.check", "check on this GPU that Repage gives the same results as PyTorch"),
     "explain": ("repage._commands.explain", "say what caused the out-of-memory errors in a log"),
     "record": ("repage_bench.record", "write a trace of a program's allocations"),
     "bench": ("repage_bench.bench", "replay traces on Repage and on PyTorch's allocator"),

@@ -12,13 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from repage import _simulator
+from repage._check import results, session
 from repage_bench import devices
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 LONGEST_SECONDS = 1800
-FOLDERS = [ROOT / "python", ROOT / "bench"]
 
 
 def pytest_configure(config):
@@ -30,23 +28,13 @@ def pytest_configure(config):
 class Machine:
     """Starts Python children, since this process must not use CUDA."""
 
-    name: str
     rehearsal: bool
-
-    def environment(self, simulate=True):
-        settings = ("REPAGE_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-        result = {name: value for name, value in os.environ.items() if name not in settings}
-        result["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, FOLDERS), result.get("PYTHONPATH")]))
-        result["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or an import could start CUDA before a fork
-        result |= {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO"}  # Transformers must download nothing
-        if self.rehearsal and simulate:
-            result |= _simulator.environment(4 << 30, devices=2, data=True, schedule="late")
-        return result
 
     def python(self, *arguments, simulate=True):
         command = [sys.executable, *map(str, arguments)]
+        environment = session.environment(simulated=self.rehearsal and simulate)
         done = subprocess.run(
-            command, env=self.environment(simulate), capture_output=True, text=True, timeout=LONGEST_SECONDS
+            command, env=environment, capture_output=True, text=True, timeout=LONGEST_SECONDS
         )
         if done.returncode != 0:
             pytest.fail(
@@ -60,12 +48,15 @@ class Machine:
     params=[pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("gpu", "rehearsal")],
 )
 def machine(request):
-    if request.param == "rehearsal":
-        return Machine(devices.SIMULATED.name, rehearsal=True)
-    device = devices.choose(None)
-    if device.simulated:
+    if request.param == "gpu" and devices.choose(None).simulated:
         pytest.skip("there is no GPU")
-    return Machine(device.name, rehearsal=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "PYTHONPATH",
+            f"{ROOT}/python:{ROOT}/bench",
+            prepend=os.pathsep if os.getenv("PYTHONPATH") else None,
+        )
+        yield Machine(rehearsal=request.param == "rehearsal")
 
 
 @pytest.fixture(scope="session")
@@ -74,6 +65,7 @@ def figures(machine):
     collected = {}
     yield collected
     if folder := os.environ.get("GPU_CHECKS_FIGURES"):
-        document = {"format": "repage-gpu-checks", "version": 1, "device": machine.name}
-        document |= {"simulated": machine.rehearsal, "checks": collected}
+        document = results.document(
+            results.SIMULATED if machine.rehearsal else results.first_gpu(), collected
+        )
         Path(folder, "gpu-checks.json").write_text(json.dumps(document, indent=1) + "\n")

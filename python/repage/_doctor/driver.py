@@ -42,6 +42,7 @@ class Device:
     index: int
     name: str
     memory: int
+    free_memory: int
     capability: int  # major * 10 + minor
     vmm_refusal: str  # empty where a page could be mapped
     host_page_refusal: str
@@ -67,7 +68,7 @@ class Driver:
 
     def device(self, index: int) -> Device:
         handle = self._integer("cuDeviceGet", index)
-        name, memory = ctypes.create_string_buffer(256), c_size_t()
+        name, memory, free = ctypes.create_string_buffer(256), c_size_t(), c_size_t()
         self._call("cuDeviceGetName", name, len(name), handle)
         self._call("cuDeviceTotalMem_v2", byref(memory), handle)
         major = self._integer("cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
@@ -79,11 +80,20 @@ class Driver:
         self._call("cuDevicePrimaryCtxRetain", byref(context), handle)
         try:
             self._call("cuCtxSetCurrent", context)
+            self._call("cuMemGetInfo_v2", byref(free), byref(c_size_t()))
             vmm = self._refusal(_Location(_ON_DEVICE, index), index)
             host = self._refusal(_Location(_ON_HOST_NUMA, node), index)
         finally:
             self._call("cuDevicePrimaryCtxRelease_v2", handle)
-        return Device(index, name.value.decode(errors="replace"), memory.value, major * 10 + minor, vmm, host)
+        return Device(
+            index,
+            name.value.decode(errors="replace"),
+            memory.value,
+            free.value,
+            major * 10 + minor,
+            vmm,
+            host,
+        )
 
     def _refusal(self, location: _Location, device: int) -> str:
         """Maps a real page, since the attributes promise too much on some virtual GPUs."""

@@ -1,6 +1,7 @@
-"""python -m repage._torch.checks gpu|rehearsal: answers each name of a check with a line of JSON.
+"""python -m repage._torch.checks gpu|rehearsal FD: performs the checks that are named on standard input.
 
-Each check runs in a fork of this process, which has imported torch and never starts CUDA.
+It answers each with a line of JSON on the file descriptor. Each check runs in a fork of this process, which
+has imported torch and never starts CUDA. `repage._check.session` is the other end.
 """
 
 import functools
@@ -12,17 +13,17 @@ from typing import Any
 
 import torch._dynamo  # noqa: F401 (optimizers import it, which is slow)
 
-from repage import _build
 from repage._check import forks
 
 
 def perform(name: str) -> dict[str, Any]:
-    os.dup2(2, 1)  # standard output carries the answers
+    answers.close()  # or a process that the check leaves behind would hide this one's end
+    os.dup2(2, 1)  # what it prints belongs to its error, if it fails
     module, function = name.split(".")
     return {"figures": getattr(importlib.import_module(f"{__package__}.{module}"), function)()}
 
 
-_build.adapter()
-for line in sys.stdin:
-    outcome = forks.in_a_fork(functools.partial(perform, line.strip()))
-    print(json.dumps(outcome.get("value", outcome)), flush=True)
+with open(int(sys.argv[2]), "w") as answers:
+    for line in sys.stdin:
+        outcome = forks.in_a_fork(functools.partial(perform, line.strip()))
+        print(json.dumps(outcome.get("value", outcome)), file=answers, flush=True)

@@ -10,13 +10,16 @@ from typing import Any
 
 import torch
 
-from repage import _simulator
 from repage._check.forks import Skip
-from repage._torch.checks.support.common import MIB, REHEARSAL, needs_host_pages
+from repage._torch.checks.support.common import (
+    LONG_KERNEL_CYCLES,
+    MIB,
+    REHEARSAL,
+    needs_host_pages,
+    outlasts_a_kernel,
+)
 from repage._torch.checks.support.driver import HOST_NUMA, NON_BLOCKING, Driver, answer
 from repage._torch.checks.support.tensors import block, holds, pattern
-
-LONG_KERNEL_CYCLES = 400_000_000
 
 
 def _open_point(found: str) -> str:
@@ -113,14 +116,8 @@ def _free_of_pinned_memory(driver: Driver) -> Callable[[], None]:
 
 
 def _waits_for_a_kernel(free: Callable[[], Any]) -> None:
-    if REHEARSAL:
-        _simulator.set_schedule("manual")  # so that nothing but a wait finishes the kernel
     stream = torch.cuda.Stream()  # PyTorch's streams are non-blocking
-    with torch.cuda.stream(stream):
-        torch.cuda._sleep(LONG_KERNEL_CYCLES)
-    assert not stream.query(), "the kernel was too short to tell"
-    free()
-    assert stream.query(), "the free returned while the kernel ran"
+    assert outlasts_a_kernel(free, stream), "the free returned while the kernel ran"
 
 
 def freeing_device_memory_waits_for_other_streams() -> None:

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 import repage
+from repage import _simulator
 from repage._check import forks
 from repage._check.forks import Skip
 from repage._torch.checks.support.driver import Driver
 
 MIB = 1 << 20
+LONG_KERNEL_CYCLES = 400_000_000  # about a fifth of a second
 # On the simulated device copies carry real bytes, but kernels compute nothing.
 REHEARSAL = sys.argv[1] == "rehearsal"
 
@@ -58,3 +60,14 @@ def needs_host_pages() -> None:
 def scribble(size: float) -> None:
     """Takes `size` bytes of the device in one block, and overwrites them with NaNs."""
     torch.full((int(size),), 0xFF, dtype=torch.uint8, device="cuda")
+
+
+def outlasts_a_kernel(action: Callable[[], Any], stream: torch.cuda.Stream) -> bool:
+    """Starts a long kernel on the stream, and says whether it has ended when `action` returns."""
+    if REHEARSAL:
+        _simulator.set_schedule("manual")  # so that nothing but a wait finishes the kernel
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(LONG_KERNEL_CYCLES)
+    assert not stream.query(), "the kernel was too short to tell"
+    action()
+    return stream.query()

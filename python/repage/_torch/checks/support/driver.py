@@ -1,6 +1,7 @@
 """The CUDA driver's memory and stream calls, made directly."""
 
 import ctypes
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint8, c_uint64, c_void_p
@@ -34,6 +35,7 @@ class Driver:
 
     def __init__(self) -> None:
         torch.cuda.synchronize()  # makes the context current
+        self.last_call_us = 0.0
         self.library = ctypes.CDLL("libcuda.so.1")
         files, rdma = self.attribute(FILES_ATTRIBUTE), self.attribute(RDMA_ATTRIBUTE)
         self.on_device = Properties(PINNED, files, DEVICE, 0, None, 0, rdma)
@@ -47,9 +49,12 @@ class Driver:
 
     def call(self, name: str, *arguments: Any) -> None:
         """Every plain integer is passed in 64 bits, which suits narrower parameters too."""
-        if result := getattr(self.library, name)(
-            *(c_uint64(it) if type(it) is int else it for it in arguments)
-        ):
+        function = getattr(self.library, name)
+        values = [c_uint64(it) if type(it) is int else it for it in arguments]
+        start = time.perf_counter_ns()
+        result = function(*values)
+        self.last_call_us = (time.perf_counter_ns() - start) / 1000
+        if result:
             text = c_char_p()
             self.library.cuGetErrorName(result, byref(text))
             raise DriverError(f"{name}: {text.value.decode() if text.value else result}")
