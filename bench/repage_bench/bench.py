@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from repage._faults import Fault
-from repage_bench import devices, live, patterns, programs, progress, report, trace_file
+from repage_bench import devices, live, patterns, prices, programs, progress, report, trace_file
 from repage_bench.layout import Layout
 from repage_bench.measure import Method, measure
 from repage_bench.replay import Figures, allocators, replayer
@@ -51,6 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     devices.add_argument(
         parser, "simulated, since a replay fills the card; for --step-time, the GPU if there is one"
     )
+    add(
+        "--prices", type=Path, metavar="FILE", help="model driver time with the latencies from `repage check`"
+    )
     add("--held-out", action="store_true", help="take the four programs that the policy was not tuned on")
     add("--patterns", action="store_true", help="take the six programs that leave small blocks among large")
     add(
@@ -74,6 +77,10 @@ def run(arguments: argparse.Namespace) -> int:
     subjects = list(dict.fromkeys(subjects or programs.BUILT_IN))
     output = report.Output(arguments.output)
     device = devices.choose(arguments.device or (None if arguments.step_time else "simulated"))
+    if arguments.prices:
+        if arguments.step_time or not device.simulated:
+            raise Fault("--prices applies to replays on the simulated device, where driver time is modelled.")
+        device = dataclasses.replace(device, prices=prices.load(arguments.prices.expanduser()))
     repeats = arguments.repeats or (1 if arguments.step_time else 3)
     lag = arguments.late if arguments.late is not None else 0 if arguments.step_time else _LAG
     results = report.begin(device, lag=lag, repeats=repeats, card=arguments.card)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from repage import _simulator
 from repage._faults import Fault
+from repage_bench.prices import Prices
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -55,13 +56,16 @@ class Card:
 class Device:
     simulated: bool
     name: str
+    prices: Prices | None = None  # of a simulated device, in place of its own
 
     def environment(self, capacity: int = 80 * GIB) -> dict[str, str]:
         """A child's whole environment. A GPU's capacity cannot be chosen."""
         variables = dict(os.environ)
+        variables.pop("REPAGE", None)  # it would put Repage under the allocators that it is compared with
         if self.simulated:
             variables.pop("CUDA_VISIBLE_DEVICES", None)  # it speaks of real devices, and would hide this one
             variables.update(_simulator.environment(capacity, address_space=_SIMULATED_ADDRESS_SPACE))
+            variables.update(self.prices.environment() if self.prices else {"CUDA_SIM_PRICES": ""})
         return variables
 
 

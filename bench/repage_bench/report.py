@@ -1,6 +1,7 @@
 """What `repage bench` leaves behind: JSON, a plot, and tables on standard output."""
 
 import ctypes
+import dataclasses
 import importlib.util
 import json
 import os
@@ -32,6 +33,7 @@ def begin(device: Device, lag: int, repeats: int, card: int | None) -> Figures:
         "processor": processor[1] if processor else platform.machine(),
         "device": device.name,
         "simulated": device.simulated,
+        "prices": dataclasses.asdict(device.prices) if device.prices else None,
         "late_operations": lag,
         "repeats": repeats,
         "card_bytes": card,
@@ -104,8 +106,19 @@ def _preamble(results: Figures) -> str:
         )
     elif results["simulated"]:
         lines.append("No kernel runs there, so step time is the host's alone and says nothing of a GPU's.")
+    if prices := results.get("prices"):
+        lines += _source_of(prices)
     if results["late_operations"]:
         lines.append(
             f"Streams finish {results['late_operations']:,} operations late, but are idle for host time."
         )
     return "\n".join(lines)
+
+
+def _source_of(prices: Figures) -> Iterator[str]:
+    if prices["rehearsal"]:
+        yield "The model's prices are from a rehearsal of `repage check`, and say nothing of a GPU."
+    else:
+        yield f"The model's prices were measured on {tables.plain(prices['device'])}."
+    if calls := prices["calls_that_wait"]:
+        yield f"The model leaves out that these calls wait for running kernels there: {', '.join(calls)}."

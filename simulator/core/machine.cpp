@@ -75,11 +75,6 @@ Machine::Machine() : config() {
   pthread_atfork(nullptr, nullptr, enter_forked_child);
 }
 
-void charge(Cost cost, uint64_t handle_size) {
-  const double further_mib = static_cast<double>(handle_size) / kMiB - 2;
-  counters().modelled_us += static_cast<int>(cost) * (1 + further_mib / 64);
-}
-
 void violate(sim_violation kind, const std::string& message) {
   if (config().collect == 0) die("violation: " + message);
   Machine& machine = the<Machine>();

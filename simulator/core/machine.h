@@ -39,10 +39,6 @@ inline void require_device(int device) {
   require(device >= 0 && static_cast<uint64_t>(device) < config().devices, CUDA_ERROR_INVALID_DEVICE);
 }
 
-// Microseconds for a 2 MiB handle; docs/simulator.md gives the source.
-enum class Cost { kCreate = 29, kMap = 2, kSetAccess = 38, kUnmap = 34, kRelease = 23 };
-void charge(Cost cost, uint64_t handle_size);
-
 // Aborts, or returns if the test collects violations.
 void violate(sim_violation kind, const std::string& message);
 [[noreturn]] void die(const std::string& message);

@@ -6,6 +6,7 @@
 
 #include "simulator/core/address_space.h"
 #include "simulator/core/capture.h"
+#include "simulator/core/prices.h"
 #include "simulator/driver/entry.h"
 
 namespace sim {

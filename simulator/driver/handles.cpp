@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "simulator/core/address_space.h"
+#include "simulator/core/prices.h"
 #include "simulator/driver/vmm.h"
 
 namespace sim {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "simulator/core/address_space.h"
+#include "simulator/core/prices.h"
 #include "simulator/driver/vmm.h"
 
 namespace sim {
