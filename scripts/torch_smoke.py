@@ -1,6 +1,6 @@
 """A short tour of PyTorch's memory interface on Repage and the simulated device, for any version of torch.
 
-It starts itself again under `repage run`, and fails at the first thing that is wrong.
+It fails at the first thing that is wrong. It starts itself again with REPAGE=1, so install Repage with pip.
 """
 
 import os
@@ -84,5 +84,5 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--tour"]:
         tour()
     else:
-        job = [sys.executable, "-m", "repage", "run", __file__, "--tour"]
-        _launch.become(job, {**os.environ, **_simulator.environment(CARD)})
+        job = [sys.executable, __file__, "--tour"]
+        _launch.become(job, {**os.environ, **_simulator.environment(CARD), "REPAGE": "1"})

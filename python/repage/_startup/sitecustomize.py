@@ -1,4 +1,4 @@
-"""Runs at the start of every Python under `repage run`, and waits for it to import torch or onnxruntime.
+"""Starts every Python under `repage run` or REPAGE=1, and waits for it to import torch or onnxruntime.
 
 A process that does neither must pay nothing, so this imports only what the interpreter has already loaded.
 It need not be the Python that Repage is installed for.
@@ -26,8 +26,10 @@ def _call_hook() -> None:
 
 def _adopt_onnx_runtime() -> None:
     _import_package(os.path.dirname(_HERE))
+    from repage import _switch
     from repage.allocators import onnxruntime
 
+    _switch.check()
     onnxruntime.install()
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from repage import _switch
 from repage._report import files
 from repage._torch import adapter
 
@@ -10,6 +11,7 @@ from repage._torch import adapter
 def start(summary: bool = False) -> None:
     if sys.modules["torch"].version.cuda is None:
         return  # a helper with a CPU-only torch of its own has no allocator to replace
+    _switch.check()
     try:
         adapter.install(by_command=True)
     except (RuntimeError, ValueError) as error:
