@@ -45,6 +45,14 @@ use_checkout() {
   export CMAKE_PREFIX_PATH CMAKE_GENERATOR=Ninja
 }
 
+# native_build: builds everything in build/, and puts the native files in the Python package.
+native_build() {
+  cmake -B build
+  cmake --build build
+  rm -rf python/repage/native # or a source that has been deleted would still be compiled
+  cmake --install build --component python --prefix python
+}
+
 # stage COMMAND...: starts it in the background. Its output is printed in one piece when it ends.
 stages=()
 stage() {
