@@ -25,6 +25,16 @@ def compiled_units(build: Path) -> dict[Path, Path]:
     return units
 
 
+def sources_for(files: list[Path]) -> list[Path]:
+    """A header is checked through a source: its own, or else the first in its folder or in one above."""
+    sources = [file for file in files if file.suffix in (".c", ".cpp")]
+    for header in set(files) - set(sources):
+        own = header.with_suffix(".cpp")
+        near = [source for folder in header.parents for source in sorted(folder.glob("*.cpp"))]
+        sources += [own] if own.exists() else near[:1]
+    return sources
+
+
 def main(build: Path, files: list[Path]) -> int:
     units = compiled_units(build)
     torch = _toolchain.find_torch()
@@ -43,7 +53,7 @@ def main(build: Path, files: list[Path]) -> int:
         return done.returncode
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        chosen = {units.get(file.resolve(), file) for file in files}
+        chosen = {units.get(file.resolve(), file) for file in sources_for(files)}
         return int(any(list(pool.map(tidy, sorted(chosen)))))
 
 
