@@ -23,7 +23,7 @@ from repage._balance import Balance, choose
 from repage._torch import binding, storages
 
 # Optimizers from these modules reach their state through tensors. Others may keep its raw addresses.
-_KNOWN = ("torch.optim.", "transformers.optimization")
+_KNOWN = ("torch.optim.", "transformers.optimization.")
 _NEVER = -1
 _COUNTER_BYTES = 8  # a count of steps, whose move would free nothing
 
@@ -75,8 +75,13 @@ def _is_watched(optimizer: Optimizer) -> bool:
     return (
         not torch.compiler.is_compiling()
         and torch.cuda.is_initialized()
-        and any(it is not Optimizer and it.__module__.startswith(_KNOWN) for it in type(optimizer).__mro__)
+        and any(_is_known(it) for it in type(optimizer).__mro__)
     )
+
+
+def _is_known(kind: type) -> bool:
+    """Some, such as Muon, give the package itself as their module."""
+    return kind is not Optimizer and f"{kind.__module__}.".startswith(_KNOWN)
 
 
 def _before_step(optimizer: Optimizer, *_: object) -> None:

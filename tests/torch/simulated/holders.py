@@ -301,5 +301,6 @@ def a_long_record_is_bounded_and_keeps_its_spikes():
         intervals.add(levels[0].end_nanoseconds if len(levels) > 1 else 0)
         assert len(levels) <= 1024
     assert max(level.live for level in levels) == 101 * MIB
-    assert {level.least_live for level in levels[-10:]} == {MIB}
+    # Not each of them: an interval in which this thread did not run repeats the level after its allocation.
+    assert min(level.least_live for level in levels[-10:]) == MIB
     assert sum(held.bytes for held in records.holders_at_peak(0)) == 101 * MIB

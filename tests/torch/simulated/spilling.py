@@ -71,6 +71,17 @@ def fused_state_leaves_and_comes_home():
     _only_as_much_as_needed(fused=True, capturable=True)
 
 
+def the_state_of_every_optimizer_in_torch_leaves():
+    _start()
+    kinds = {it for it in vars(torch.optim).values() if isinstance(it, type)}
+    for kind in kinds - {torch.optim.Optimizer, torch.optim.LBFGS}:  # a step of LBFGS needs values
+        weight = torch.empty(8, 8, device="cuda", requires_grad=True)
+        optimizer = kind([weight], lr=0.1)
+        optimizer.state[weight]["large"] = block(32 * MIB)  # with no gradient, a step leaves this alone
+        assert _steps([optimizer], 80, 80, 80)[-1] == 0, kind
+        optimizer.state.clear()
+
+
 def a_rare_large_batch_soon_finds_the_state_gone():
     _start()
     spilled = _steps([_adam(fused=True)], *[10, 10, 10, 10, 10, 10, 44] * 6)
