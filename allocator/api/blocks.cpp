@@ -96,6 +96,10 @@ repage_status repage_forget_stream(repage_allocator* allocator, repage_stream st
   return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.forget_stream(stream); });
 }
 
+repage_status repage_share_cache(repage_allocator* allocator, repage_pool* pool, repage_stream stream) {
+  return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.share_cache(pool, stream); });
+}
+
 repage_status repage_fw_allocate_at(repage_allocator* allocator, const repage_request* request,
                                     void* pointer) {
   return with_allocator(allocator, [&](DeviceAllocator& engine) {

@@ -49,6 +49,7 @@ class DeviceAllocator {
   size_t free(Address address, std::optional<void*> stream = {});
   void record_stream(Address address, void* stream, std::optional<int> device, uint64_t flags);
   void forget_stream(void* stream);
+  void share_cache(repage_pool* handle, void* stream);
 
   // ---- Pools and buffers (pools.cpp) ----
 

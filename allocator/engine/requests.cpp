@@ -130,6 +130,21 @@ void DeviceAllocator::forget_stream(void* stream) {
   });
 }
 
+// A hit puts the whole free block that it is cut from in use again, whereas a miss takes only what it needs
+// of memory that no stream owns.
+void DeviceAllocator::share_cache(repage_pool* handle, void* stream) {
+  const Call call(*this, mutex_);
+  Pool& pool = pools_.pool_or_default(handle);
+  Timeline* timeline = driver_has_shut_down() || streams_.separate() ? nullptr : streams_.find(stream);
+  if (!timeline) return;
+  const DriverScope scope(gpu_.context());
+  if (collector_.capture_under_way(timeline)) return;
+  streams_.catch_up_on(*timeline);
+  Heap& heap = pool.large_heap();
+  const Cache* own = heap.find_cache(*timeline);
+  if (own && pool.gives_memory_away()) heap.adopt_unused(*own, heap.cache_for(streams_.unowned()));
+}
+
 // Returns a taken block, with room for it in the live table; or null for a buffer that lacks nothing, and for
 // an optional request that cannot be met. Each `continue` follows a time without the lock.
 Block* DeviceAllocator::serve(const Order& order) {

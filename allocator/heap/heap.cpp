@@ -110,13 +110,18 @@ Block* Heap::adopt(Block* free, Cache& cache) noexcept {
 bool Heap::adopt_unused(Cache& cache) noexcept {
   bool any = false;
   for (const Cache& other : caches_) {
-    if (&other == &cache || other.tier() != cache.tier()) continue;
-    other.for_each(0, [&](Block* block) {
-      if (!is_unused(block)) return;
-      adopt(block, cache);
-      any = true;
-    });
+    if (&other != &cache && other.tier() == cache.tier()) any |= adopt_unused(other, cache);
   }
+  return any;
+}
+
+bool Heap::adopt_unused(const Cache& from, Cache& cache) noexcept {
+  bool any = false;
+  from.for_each(0, [&](Block* block) {
+    if (!is_unused(block)) return;
+    adopt(block, cache);
+    any = true;
+  });
   return any;
 }
 

@@ -143,6 +143,8 @@ class Heap {
   Block* adopt(Block* free, Cache& cache) noexcept;
   // The same for all such blocks of the cache's tier. Returns whether there were any.
   bool adopt_unused(Cache& cache) noexcept;
+  // The same for one other cache.
+  bool adopt_unused(const Cache& from, Cache& cache) noexcept;
   // Gives `range` of a free block to the cache of a keeper; see StreamTracker::add_keeper(). Takes two
   // records.
   void set_aside(Block* free, Range range, Cache& keeper) noexcept {

@@ -141,6 +141,13 @@ REPAGE_API repage_status repage_record_stream(repage_allocator* allocator, void*
  * event on it later. It does not wait. The stream's live blocks stay valid; if you use one again, free it
  * with repage_free_on. */
 REPAGE_API repage_status repage_forget_stream(repage_allocator* allocator, repage_stream stream);
+/* For a stream that runs one job after another: call this after a job's last free, and again before the next
+ * job's first request. It records an event if need be, does not wait, and takes the large free blocks of
+ * `pool` that `stream` has finished with out of that stream's cache. Otherwise a small job would keep all the
+ * memory of an earlier, large one from other streams. It does nothing in a capture, or if streams are kept
+ * separate. A null pool is the default one. */
+REPAGE_API repage_status repage_share_cache(repage_allocator* allocator, repage_pool* pool,
+                                            repage_stream stream);
 /* Gives idle memory back to the driver, until at most `keep` idle bytes remain. It waits for streams that
  * were recorded on freed blocks, and for other streams that freed blocks only if a page can become idle by
  * it. */

@@ -87,9 +87,8 @@ class OnnxMemory : public OrtAllocator {
     repage_allocator* const allocator = pool_->allocator_handle();
     report_failure([&] { wait_for_streams(); });
     // To forget a stream would be wrong if it is the program's own, and has other blocks in use.
-    for (auto& each : streams_) {
+    for (const auto& each : streams_) {
       cudaStream_t stream = each.first;
-      each.second.token = Block();
       if (stream) report_failure([&] { pool_->allocate(0, stream, 0, REPAGE_TRANSIENT_STREAM).reset(); });
     }
     if (repage_forget_stream(allocator, quiet_stream_) == REPAGE_OK) cudaStreamDestroy(quiet_stream_);
@@ -104,18 +103,9 @@ class OnnxMemory : public OrtAllocator {
     std::optional<cudaStream_t> stream;
   };
 
-  // A free records no event, so a run on another stream could not know that the last run's memory is idle,
-  // and would take more. Hence the token: a tiny block that is recorded on the stream, and freed with the
-  // stream's last block. That free makes Repage record an event.
-  struct Stream {
-    std::size_t blocks = 0;
-    Block token;
-  };
-
   struct Source {
     Pool pool;
     std::optional<cudaStream_t> stream;
-    bool needs_token = false;
   };
 
   static OnnxMemory& of(OrtAllocator* self) { return *static_cast<OnnxMemory*>(self); }
@@ -141,14 +131,11 @@ class OnnxMemory : public OrtAllocator {
     if (size == 0) return nullptr;
     const Source source = source_for(stream);
     // Without the lock, since the eviction callback may free this session's outputs.
-    Block token = source.needs_token ? source.pool.allocate(1, quiet_stream_) : Block();
     Block block = source.pool.allocate(size, source.stream.value_or(quiet_stream_));
     void* const pointer = block.data();
     const std::lock_guard<std::mutex> lock(mutex_);
-    if (source.needs_token) token.record_stream(*source.stream);
     blocks_.emplace(pointer, Entry{std::move(block), source.stream});
-    if (source.stream) ++streams_.at(*source.stream).blocks;
-    if (source.needs_token) streams_.at(*source.stream).token = std::move(token);
+    if (source.stream) ++streams_.at(*source.stream);
     return pointer;
   }
 
@@ -158,8 +145,8 @@ class OnnxMemory : public OrtAllocator {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (!pool_) throw Error(REPAGE_INVALID_ARGUMENT, "the session of this allocator has been destroyed");
     if (stream) named_a_stream_in_ = this;
-    const bool starts_a_run = stream && streams_[*stream].blocks == 0;
-    if (streams_.size() != 1 || !is_capturing(streams_.begin()->first)) return {*pool_, stream, starts_a_run};
+    if (stream && streams_[*stream] == 0) between_runs(*stream);
+    if (streams_.size() != 1 || !is_capturing(streams_.begin()->first)) return {*pool_, stream};
     if (!graph_pool_)
       graph_pool_ = pool_->allocator().make_pool(
           "onnx graph " + std::to_string(reinterpret_cast<std::uintptr_t>(this)), 0, REPAGE_POOL_GRAPH);
@@ -173,8 +160,13 @@ class OnnxMemory : public OrtAllocator {
     auto& [block, stream] = node.mapped();
     if (!stream) return free_after_all_streams(std::move(block));
     block = Block();
-    Stream& state = streams_.find(*stream)->second;
-    if (--state.blocks == 0) state.token = Block();
+    if (--streams_.find(*stream)->second == 0) between_runs(*stream);
+  }
+
+  // Runs differ in size, and the next on this stream is to take no more than it needs. A failure here costs
+  // only memory.
+  void between_runs(cudaStream_t stream) const noexcept {
+    static_cast<void>(repage_share_cache(pool_->allocator_handle(), pool_->handle(), stream));
   }
 
   void free_after_all_streams(Block block) const noexcept {
@@ -203,7 +195,7 @@ class OnnxMemory : public OrtAllocator {
   std::mutex mutex_;
   std::optional<Pool> pool_;  // Empty once closed.
   std::optional<Pool> graph_pool_;
-  std::unordered_map<cudaStream_t, Stream> streams_;
+  std::unordered_map<cudaStream_t, std::size_t> streams_;  // With the number of live blocks of each.
   std::unordered_map<void*, Entry> blocks_;
 };
 
