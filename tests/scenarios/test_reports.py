@@ -86,12 +86,14 @@ def test_without_spill_repage_gives_the_shortfall_and_the_setting(reports, name)
     assert "spill:auto" in failed["error"]
 
 
-@pytest.mark.parametrize("name", TRULY_SHORT)
-def test_spill_finishes_within_three_percent_of_the_true_shortfall(reports, name):
+@pytest.mark.parametrize(("name", "share"), [("graphsage", 0.03), ("pegasus", 0.07), ("protenix", 0.03)])
+def test_spill_finishes_close_to_the_true_shortfall(reports, name, share):
+    """Pegasus's state leaves while the gradients that it makes room for are still on the host."""
     spill = reports[name]["spill"]
     shortfall = spill["peak_live_bytes"] - spill["room_bytes"]
     assert spill["error"] is None and shortfall > 0
-    assert shortfall <= spill["repage"]["peak_spilled_bytes"] <= shortfall + 0.03 * CARDS[name]
+    assert shortfall <= spill["repage"]["peak_spilled_bytes"] <= shortfall + share * CARDS[name]
+    assert spill["steps"][1]["spilled_bytes"] <= shortfall + 0.03 * CARDS[name]
 
 
 @pytest.mark.parametrize(

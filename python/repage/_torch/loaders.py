@@ -46,7 +46,7 @@ def _follow_loaders() -> None:
             return submit(self, scope(_thread.tag)(functools.partial(task, *args, **kwargs)))
         return submit(self, task, *args, **kwargs)
 
-    ThreadPoolExecutor.submit = submit_in_region  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_in_region  # type: ignore[method-assign]
 
 
 def _is_a_loader(task: Callable[..., Any]) -> bool:

@@ -132,13 +132,26 @@ def _settle(optimizer: Optimizer, device: int, balance: Balance) -> None:
     returning = [it for index, it in enumerate(state) if index not in chosen and state[it]]
     if not leaving and not returning:
         return
-    sent = storages.move(leaving, to_host=True)
-    # If the host had no room, what is there already has to stay.
-    if sent == sum(it.nbytes() - state[it] for it in leaving) or balance.owed < 0:
-        sent -= storages.move(returning, to_host=False)
-    balance.note_moves(sent)
+    balance.note_moves(_exchange({it: it.nbytes() - state[it] for it in leaving}, returning, balance.owed))
     _end_period(device)  # these moves are no part of the next step
     _stepped.intersection_update({id(optimizer)})
+
+
+def _exchange(leaving: dict[UntypedStorage, int], returning: list[UntypedStorage], owed: int) -> int:
+    """Returns the net bytes sent. The two directions take turns, so that the host never holds both sets."""
+    sent, host_is_full = 0, False
+    for storage, size in leaving.items():
+        while returning and sent + size > max(owed, 0) and not host_is_full:
+            if not (home := storages.move(returning[-1:], to_host=False)):
+                break
+            sent -= home
+            returning.pop()
+        moved = storages.move([storage], to_host=True)
+        sent += moved
+        host_is_full |= not moved
+    if host_is_full and owed > 0:
+        return sent  # what is there already has to stay
+    return sent - storages.move(returning, to_host=False)
 
 
 def _movable_state(optimizer: Optimizer, device: int) -> dict[UntypedStorage, int]:

@@ -59,6 +59,7 @@ TEST_F(HostPages, PreferringThemNeedsNoSettingAndIsOnlyAPreference) {
 TEST_F(HostPages, IdleOnesInGapsMakeWayForALargerRequest) {
   start(64 * kMiB, "spill:16MiB,validate:on");
   std::vector<void*> blocks;
+  blocks.reserve(4);
   for (int i = 0; i < 4; ++i) blocks.push_back(get(4 * kMiB, first, nullptr, REPAGE_PREFER_HOST));
   put(blocks[0]);
   put(blocks[2]);
