@@ -74,15 +74,15 @@ def main() -> None:
     parser.add_argument("program", help="the path of replay_requests")
     parser.add_argument("models", nargs="+", metavar="NAME=FILE")
     parser.add_argument(
-        "--card-mib", type=int, action="append", help="may be repeated (default: 24576, 1280, 1024)"
+        "--card-mib", type=int, action="append", help="may be repeated (default: 24576, 1024)"
     )
     parser.add_argument("--workers", type=int, action="append", help="may be repeated (default: 4)")
-    parser.add_argument("--requests", type=int, default=1000)
+    parser.add_argument("--requests", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_intermixed_args()
     print("The card is simulated, and driver time is modelled.\n")
     print(f"| {' | '.join(COLUMNS)} |", "|---" * len(COLUMNS) + "|", sep="\n")
-    for card_mib in arguments.card_mib or (24576, 1280, 1024):
+    for card_mib in arguments.card_mib or (24576, 1024):
         for workers in arguments.workers or (4,):
             for memory, title in MEMORIES.items():
                 row = [

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-// Without slack:0%, a server's repeated requests are in time taken for a training loop, and each stream is
-// given memory of its own to spare the driver calls.
+// Without slack:0%, a server's repeated requests are in time taken for a training loop, and Repage grows
+// to spare the driver calls.
 Engine::Engine(const Options& options) : allocator_(options.device, "slack:0%"), gate_(options.workers) {
   if (options.limit) allocator_.configure("limit:" + std::to_string(options.limit));
   // Repage calls this before a request fails. Other models' sleep is no help to one that is over its budget.
