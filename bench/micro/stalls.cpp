@@ -15,6 +15,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
+// Under a second in all. Linux pauses a real-time thread for 50 ms if it runs for longer than that.
+constexpr int kRounds = 15;
+
 enum class Action : uint8_t { kNothing, kSleep, kWake, kTrim, kShortage };
 
 void act(Action action, const Allocator& allocator, const Pool& pool) {
@@ -64,7 +67,7 @@ void register_stalls() {
                                      {"trim", Action::kTrim},
                                      {"shortage", Action::kShortage}})
     benchmark::RegisterBenchmark((std::string("hit_during/") + name).c_str(), hits_during, action)
-        ->Iterations(20);
+        ->Iterations(kRounds);
 }
 
 }  // namespace repage::micro
