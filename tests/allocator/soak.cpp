@@ -73,8 +73,10 @@ class Worker {
       const uint64_t drawn = random_() % 100'000;
       if (drawn < 50'000 && live_.size() < kBlocksEach) {
         allocate();
-      } else if (drawn < 98'000) {
+      } else if (drawn < 97'900) {
         if (!live_.empty()) free(take_any());
+      } else if (drawn < 98'000) {
+        ok(repage_share_cache(allocator, nullptr, stream_));
       } else if (drawn < 99'800) {
         drawn % 2 ? send() : receive();
       } else if (drawn < 99'999) {
