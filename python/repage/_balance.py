@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-_MARGIN = 1 / 400  # of the card, sent beyond what spilled: the next step's blocks fall a little differently
+_MARGIN = 1 / 2000  # of the card, sent beyond what spilled: the next step's blocks fall a little differently
 _RESERVE = 1 / 50  # of the card, left unused when state comes home, so that it does not leave again at once
 _FIRST_PATIENCE = 3
 _PROBATION = 8  # state that leaves again within this many times the patience came home too soon

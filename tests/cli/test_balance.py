@@ -21,7 +21,9 @@ def test_an_embedding_is_passed_over_when_smaller_tensors_will_do():
 
 
 def period(least_spilled=0, rise=0, spilled=0, spare=0):
-    return SimpleNamespace(capacity=400, least_spilled=least_spilled, rise=rise, spilled=spilled, spare=spare)
+    return SimpleNamespace(
+        capacity=2000, least_spilled=least_spilled, rise=rise, spilled=spilled, spare=spare
+    )
 
 
 def test_new_state_that_spilled_is_not_owed_again():
@@ -38,4 +40,4 @@ def test_first_steps_of_many_optimizers_do_not_pass_for_steps_with_room():
     assert balance.owed == 50 + 1
     for _ in range(3):
         balance.note_step(period(least_spilled=10, spilled=10, spare=100), made_state=False)
-    assert balance.owed == -(100 - 8)
+    assert balance.owed == -(100 - 40)
