@@ -1,6 +1,8 @@
 #include "allocator/backing/segment_store.h"
 
+#include <algorithm>
 #include <cassert>
+#include <utility>
 
 #include "allocator/base/error.h"
 
@@ -46,8 +48,32 @@ void SegmentStore::defer_finish(const SegmentSource& source) {
   if (source.finish) defer({source, {}});
 }
 
-void SegmentStore::pop_deferred(bool released) noexcept {
-  released ? deferred_.pop_front() : refused_.splice(refused_.end(), deferred_, deferred_.begin());
+const DeferredRelease* SegmentStore::start_deferred() noexcept {
+  for (auto next = deferred_.begin(); next != deferred_.end(); ++next) {
+    // A custom allocator's last call falls to a thread that still has a segment to give back to it.
+    const auto same_source = [&](const DeferredRelease& other) {
+      return other.source.user == next->source.user;
+    };
+    if (!next->range.size && !next->running && next->thread == std::this_thread::get_id())
+      next->thread = std::find_if(deferred_.begin(), std::next(next), same_source)->thread;
+    if (next->thread == std::this_thread::get_id())
+      return std::exchange(next->running, true) ? nullptr : &*next;
+  }
+  return nullptr;
+}
+
+void SegmentStore::end_deferred(const DeferredRelease* started, bool released) noexcept {
+  const auto found = std::ranges::find(deferred_, started, [](const DeferredRelease& each) { return &each; });
+  released ? void(deferred_.erase(found)) : refused_.splice(refused_.end(), deferred_, found);
+}
+
+bool SegmentStore::this_thread_has_deferred() const {
+  return std::ranges::count(deferred_, std::this_thread::get_id(), &DeferredRelease::thread) > 0;
+}
+
+void SegmentStore::retry_refused() noexcept {
+  for (DeferredRelease& release : refused_) release = {release.source, release.range};
+  deferred_.splice(deferred_.end(), refused_);
 }
 
 size_t SegmentStore::deferred_bytes() const {

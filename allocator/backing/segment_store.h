@@ -3,6 +3,7 @@
 #include <list>
 #include <memory_resource>
 #include <optional>
+#include <thread>
 
 #include "allocator/backing/directory.h"
 #include "allocator/backing/tally.h"
@@ -18,9 +19,14 @@ using SegmentSource = repage_fw_pool_options;
 // A free that must wait until the lock is released. It goes to the pool's custom allocator, if there is one,
 // and otherwise to cuMemFree, which waits for the device. An empty range means that the pool is gone, and
 // that its allocator will hear no more.
+//
+// The thread that deferred it also runs it. Another would be stalled for nothing, and might call the custom
+// allocator after the program, whose call has returned, has destroyed it.
 struct DeferredRelease {
   SegmentSource source;
   Range range;
+  std::thread::id thread = std::this_thread::get_id();
+  bool running = false;
 
   // Returns false if the driver would not take the segment.
   bool run(Gpu& gpu) const noexcept;
@@ -58,11 +64,12 @@ class SegmentStore {
   void defer_release(const SegmentSource& source, Range segment);
   void defer_finish(const SegmentSource& source);
   bool has_deferred() const { return !deferred_.empty(); }
-  // The oldest, which stays listed until it has run.
-  DeferredRelease next_deferred() const { return deferred_.front(); }
-  void pop_deferred(bool released) noexcept;
+  // This thread's oldest, which stays listed until it has ended. Null if it has none, or is running one.
+  const DeferredRelease* start_deferred() noexcept;
+  void end_deferred(const DeferredRelease* started, bool released) noexcept;
+  bool this_thread_has_deferred() const;
   // Segments that the driver would not take stay listed, until they are deferred again.
-  void retry_refused() noexcept { deferred_.splice(deferred_.end(), refused_); }
+  void retry_refused() noexcept;
   const std::pmr::list<DeferredRelease>& refused() const { return refused_; }
   size_t refused_bytes() const;
 

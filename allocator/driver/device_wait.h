@@ -13,15 +13,15 @@ namespace repage {
 // and frees it: device memory if `has_room`, and otherwise pinned host memory.
 class DeviceWait {
  public:
+  // The size of PyTorch's smallest segment. The driver may carve less out of a page that it keeps anyway.
+  static constexpr size_t kDeviceTokenBytes = 2 * kMiB;
+
   // Call it inside a DriverScope.
   void run(bool has_room);
   // Device memory that the driver has refused to take back so far.
   size_t held() const { return on_device_ ? kDeviceTokenBytes : 0; }
 
  private:
-  // The size of PyTorch's smallest segment. The driver may carve less out of a page that it keeps anyway.
-  static constexpr size_t kDeviceTokenBytes = 2 * kMiB;
-
   void free_token();
 
   // Set only while the driver refuses to take the token back.

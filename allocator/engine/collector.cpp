@@ -51,7 +51,7 @@ void Collector::sweep(const Timeline* caller) {
 
 Collector::Waiting Collector::prepare(const WaitOrder& order) {
   if (order.stream) return {order, 0, streams_.prepare_wait(*order.stream)};
-  if (order.set_aside) idle_.set_aside(order.set_aside, streams_.add_keeper(), order.purpose);
+  if (order.set_aside) idle_.set_aside(order.set_aside, order.taker, streams_.add_keeper(), order.purpose);
   return {order, pools_.destructions(), streams_.prepare_device_wait(room_.on_device() > 0, order.purpose)};
 }
 
@@ -60,7 +60,7 @@ void Collector::after(const Waiting& waiting, Timeline* caller) {
   // A capture may have begun during the wait.
   const bool capturing = waiting.order.purpose == WaitFor::kFreedBeforeCapture || capture_under_way(caller);
   if (waiting.order.stream && !capturing) streams_.poll_all();
-  pools_.drain_destroyed(waiting.destructions);
+  pools_.drain_destroyed(waiting.destructions, !waiting.order.in_background);
   capturing ? finish_deferred_frees() : use_progress(caller);
   if (!waiting.order.stream) pools_.undrain_plain();
 }

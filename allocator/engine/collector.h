@@ -10,7 +10,9 @@ namespace repage {
 struct WaitOrder {
   Timeline* stream = nullptr;  // null: the whole device
   WaitFor purpose = WaitFor::kFreedMemory;
-  size_t set_aside = 0;  // idle bytes to keep from other threads' cache hits meanwhile
+  size_t set_aside = 0;         // idle bytes to keep from other threads' cache hits meanwhile
+  const Pool* taker = nullptr;  // the pool that is to get them
+  bool in_background = false;   // on a thread of ours, which must not call a program's own allocator
 };
 
 // Acts on what the streams have finished: pending blocks become free, retired ranges are unmapped, and pools

@@ -152,7 +152,7 @@ bool DeviceAllocator::wait(const WaitOrder& order, Timeline* caller) {
   streams_.finish(waiting.wait);
   if (failure) std::rethrow_exception(failure);
   collector_.after(waiting, caller);
-  return activity() != before || streams_.has_device_waits_under_way();
+  return activity() != before || streams_.device_waits_under_way();
 }
 
 void DeviceAllocator::apply(const Settings& settings) {
@@ -176,31 +176,30 @@ void DeviceAllocator::poll_pending() noexcept {
   });
 }
 
-// Returns whether there were any. One thread runs them at a time, so that a custom allocator's last call
-// really is its last.
+// Runs this thread's, and returns whether there were any.
 bool DeviceAllocator::run_deferred_releases() noexcept {
-  if (!segments_.has_deferred() || releasing_.load() != std::thread::id{}) return false;
-  releasing_ = std::this_thread::get_id();
-  while (segments_.has_deferred()) {
-    const DeferredRelease release = segments_.next_deferred();
+  bool any = false;
+  for (; const DeferredRelease* release = segments_.start_deferred(); any = true) {
     bool released = false;
     {
       const Unlocked unlocked(mutex_);
-      released = release.run(gpu_);
+      released = release->run(gpu_);
     }
-    segments_.pop_deferred(released);
+    segments_.end_deferred(release, released);
+    ++releases_ended_;
+    releases_ended_.notify_all();
   }
-  releasing_ = std::thread::id{};
-  releasing_.notify_all();
-  return true;
+  return any;
 }
 
-// The same for a request that needs their memory, even if another thread is running them.
+// The same for a request that needs their memory, which also waits for other threads to run theirs. One that
+// comes from inside a release does not, since they might be waiting for it.
 bool DeviceAllocator::await_deferred_releases() noexcept {
-  const std::thread::id other = releasing_;
-  if (other == std::thread::id{} || other == std::this_thread::get_id()) return run_deferred_releases();
+  if (run_deferred_releases()) return true;
+  if (!segments_.has_deferred() || segments_.this_thread_has_deferred()) return false;
+  const unsigned ended = releases_ended_;
   const Unlocked unlocked(mutex_);
-  releasing_.wait(other);
+  releases_ended_.wait(ended);
   return true;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <thread>
+#include <atomic>
 
 #include "allocator/base/lock.h"
 #include "allocator/base/ticker.h"
@@ -126,8 +126,8 @@ class DeviceAllocator {
     void* user = nullptr;
   };
 
-  // Holds the lock for one public call. On the way out it validates, if the settings say so, and makes the
-  // calls that are owed to custom allocators.
+  // Holds the lock for one public call. On the way out it validates, if the settings say so, and releases the
+  // segments that the call has given up.
   class REPAGE_THREAD_SAFETY(scoped_lockable) Call {
    public:
     Call(DeviceAllocator& allocator, Mutex& mutex) REPAGE_THREAD_SAFETY(acquire_capability(mutex))
@@ -192,6 +192,8 @@ class DeviceAllocator {
             from_torch};
   }
 
+  bool keeps_torchs_promises() const REPAGE_REQUIRES(mutex_) { return serves_torch_ || streams_.separate(); }
+
   Block* serve(const Order& order) REPAGE_REQUIRES(mutex_);
   Miss miss_for(const Order& order) REPAGE_REQUIRES(mutex_);
   void get_within_budget(const Order& order, int& empty_claims) REPAGE_REQUIRES(mutex_);
@@ -223,6 +225,7 @@ class DeviceAllocator {
   void schedule_releases(std::optional<std::chrono::milliseconds> after) REPAGE_REQUIRES(mutex_);
   [[gnu::noinline]] void note_use(Block* freed) noexcept REPAGE_REQUIRES(mutex_);
   void release_aged_memory();
+  bool has_torchs_graphs() const REPAGE_REQUIRES(mutex_);
   void release_everything();
   void end_routing() noexcept REPAGE_REQUIRES(mutex_);
 
@@ -265,7 +268,7 @@ class DeviceAllocator {
   std::atomic<bool> handles_suffice_{false};
   Transits transits_;
   Aging aging_ REPAGE_GUARDED_BY(mutex_);
-  std::atomic<std::thread::id> releasing_{};  // the thread that is running deferred releases, if any
+  std::atomic<unsigned> releases_ended_{0};  // of deferred ones
 
   // These come last, since their threads use the rest.
   Exports exports_ REPAGE_GUARDED_BY(mutex_);

@@ -96,30 +96,34 @@ void IdleMemory::join_unused_blocks(Timeline& timeline) {
   });
 }
 
-void IdleMemory::set_aside(size_t bytes, Timeline& keeper, WaitFor purpose) {
+void IdleMemory::set_aside(size_t bytes, const Pool* taker, Timeline& keeper, WaitFor purpose) {
   std::pmr::vector<Block*> blocks(memory_);
   pools_.for_each_heap([&](const Pool& pool, const Heap& heap) {
-    if (!pool.paged() || !pool.gives_memory_away() || heap.role() > Heap::Role::kLarge) return;
+    const bool can_serve = pool.gives_memory_away() || (&pool == taker && pool.releases_when_short());
+    if (!can_serve || heap.role() > Heap::Role::kLarge) return;
     for (const Cache& cache : heap.caches()) {
-      if (cache.tier() != Tier::kDevice) continue;
+      // Two requests that took from each other's keeper would both wait in vain, again and again.
+      const bool is_kept = cache.timeline().is_orphaned() && !cache.timeline().settled();
+      if (cache.tier() != Tier::kDevice || is_kept) continue;
       const Epoch covered = StreamTracker::last_epoch_covered(cache.timeline(), purpose);
       cache.for_each(page_size_, [&](Block* block) {
         if (block->epoch() <= covered) blocks.push_back(block);
       });
     }
   });
-  std::ranges::sort(blocks, std::greater{}, &Block::size);
+  std::ranges::sort(blocks, std::greater{},
+                    [&](const Block* block) { return std::pair(&pool_of(block) == taker, block->size()); });
+  std::pmr::unordered_map<const Pool*, size_t> given(memory_);
   for (Block* block : blocks) {
-    Range run;
-    const auto [first, last] = pages_.overlapping(block->range());
-    for (auto next = last; next != first && run.size < bytes;) {
-      const Range handle{(--next)->first, next->second->size};
-      if (handle.overlap(block->range()).size == handle.size) run = {handle.begin, run.size + handle.size};
-    }
+    if (!bytes) break;
+    const Pool& pool = pool_of(block);
+    size_t& so_far = given[&pool];
+    const Range run = idle_end_of(block, bytes, &pool == taker ? kUnlimited : pool.surplus() - so_far);
     if (!run.size) continue;
     Cache& kept = heap_of(block).cache_for(keeper);
     kept.heap().reserve_records(2);
     kept.heap().set_aside(block, run, kept);
+    so_far += run.size;
     bytes = excess(bytes, run.size);
   }
 }
@@ -239,6 +243,21 @@ size_t IdleMemory::idle_part(const Pool& pool, const Block* first, const Block* 
   size_t bytes = 0;
   pages_.for_each_inside(run, [&](Range range, const Handle& /*handle*/) { bytes += range.size; });
   return bytes;
+}
+
+// The last whole handles of a free block, for about `bytes` and never more than `at_most`; or its segment.
+Range IdleMemory::idle_end_of(const Block* block, size_t bytes, size_t at_most) const {
+  if (!pool_of(block).paged())
+    return block->is_whole_region() && block->size() <= at_most ? block->range() : Range{};
+  Range run;
+  const auto [first, last] = pages_.overlapping(block->range());
+  for (auto next = last; next != first && run.size < bytes;) {
+    const Range handle{(--next)->first, next->second->size};
+    if (handle.overlap(block->range()).size != handle.size) continue;
+    if (run.size + handle.size > at_most) break;
+    run = {handle.begin, run.size + handle.size};
+  }
+  return run;
 }
 
 size_t IdleMemory::release_pages(Heap& heap, size_t bytes) {

@@ -62,10 +62,10 @@ class IdleMemory {
   // to `timeline`.
   void join_unused_blocks(Timeline& timeline);
 
-  // Gives about `bytes` of idle handles to `keeper`, from the far ends of the largest free blocks that a wait
+  // Gives about `bytes` of idle memory to `keeper`, from the far ends of the largest free blocks that a wait
   // for `purpose` would cover. A cache hit would otherwise put such a block in use again, however little it
-  // took.
-  void set_aside(size_t bytes, Timeline& keeper, WaitFor purpose);
+  // took. Those of `taker`, which may be null, come first, since a pool at its cap can use no others.
+  void set_aside(size_t bytes, const Pool* taker, Timeline& keeper, WaitFor purpose);
 
   // Only what no stream can still be using: all of it, or device memory until `bytes` have gone.
   size_t release(size_t bytes = kUnlimited, Kind kind = Kind::kBoth);
@@ -85,6 +85,7 @@ class IdleMemory {
   size_t add_handles(Block* block, const Wanted& wanted, size_t bytes,
                      std::pmr::vector<IdleHandle>& out) const;
   size_t idle_part(const Pool& pool, const Block* first, const Block* last) const;
+  Range idle_end_of(const Block* block, size_t bytes, size_t at_most) const;
   size_t release_pages(Heap& heap, size_t bytes);
 
   PoolSet& pools_;

@@ -72,18 +72,25 @@ void DeviceAllocator::restore(const Request& request, Range region, bool small,
   }
 }
 
+// A capture that begins during a wait ends the trim, and is no fault of the caller's.
 void DeviceAllocator::trim(size_t keep) {
   const Call call(*this, mutex_);
   const DriverScope scope(gpu_.context());
   // PyTorch's empty_cache ends in cudaFree, which also waits for streams that were never recorded.
   const bool like_cuda_free = serves_torch_ && !streams_.separate();
   collector_.refuse_in_capture(nullptr, "trimming");
+  bool disturbed = false;
   for (Reclaimer::Search search; const auto order = reclaimer_.next_wait_of_trim(search, like_cuda_free);) {
-    wait(*order);
-    // A capture that has begun meanwhile is no fault of the caller's.
+    disturbed |= wait(*order);
     if (collector_.capture_under_way(nullptr)) return;
   }
   reclaimer_.trim(keep);
+  // Other threads' cache hits have put free blocks in use again. PyTorch locks them out, and releases those
+  // too.
+  const size_t left = disturbed && keeps_torchs_promises() ? excess(idle_.bytes_after_waiting(), keep) : 0;
+  if (!left) return;
+  wait({.set_aside = left});
+  if (!collector_.capture_under_way(nullptr)) reclaimer_.trim(keep);
 }
 
 void DeviceAllocator::drop_destroyed_pools() {

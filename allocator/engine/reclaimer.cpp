@@ -36,7 +36,7 @@ bool Reclaimer::make_room(const Pool& taker, size_t bytes, bool may_release, Eff
   return bytes <= room_.on_device(&taker, effort);
 }
 
-std::optional<WaitOrder> Reclaimer::next_device_wait(size_t bytes, DeviceWaits& waits) {
+std::optional<WaitOrder> Reclaimer::next_device_wait(const Pool& taker, size_t bytes, DeviceWaits& waits) {
   if (waits.count == 0) {
     if (!device_wait_would_help(streams_, pools_, retired_)) return {};
     ++waits.count;
@@ -44,13 +44,13 @@ std::optional<WaitOrder> Reclaimer::next_device_wait(size_t bytes, DeviceWaits& 
   }
   // Other threads have used the memory that the last wait was to free, or have taken it.
   if (!waits.disturbed || waits.count == Tuning::kMostDeviceWaits) return {};
-  const size_t room = room_.on_device();
-  const size_t in_tokens = streams_.has_device_waits_under_way() ? gpu_.page_size() * streams_.size() : 0;
-  if (bytes >
-      room + in_tokens + idle_.bytes_after_waiting() + retired_.bytes() + 2 * Tuning::kHandleSizes.front())
-    return {};
+  const size_t room = room_.on_device(&taker);
+  const size_t ends = 2 * Tuning::kHandleSizes.front();
+  const size_t own = taker.releases_when_short() ? excess(taker.reserved(), taker.live()) : 0;
+  if (bytes > room + in_tokens() + idle_.bytes_after_waiting() + own + retired_.bytes() + ends) return {};
   ++waits.count;
-  return WaitOrder{.set_aside = excess(bytes + 2 * Tuning::kHandleSizes.front(), room)};
+  return WaitOrder{.set_aside = excess(bytes + ends, std::min(room, taker.room_under_cap())),
+                   .taker = &taker};
 }
 
 std::optional<WaitOrder> Reclaimer::next_wait_of_trim(Search& search, bool like_cuda_free) {
@@ -60,7 +60,7 @@ std::optional<WaitOrder> Reclaimer::next_wait_of_trim(Search& search, bool like_
   for (Timeline& timeline : streams_) {
     if (!stream && timeline.has_deferred_frees() && timeline.has_fence()) stream = &timeline;
   }
-  const bool can_release = !stream && idle_.bytes_after_waiting();
+  const bool can_release = !stream && (idle_.bytes_after_waiting() || retired_.hold_memory());
   if (can_release) stream = stream_worth_waiting_for(streams_, pools_, retired_, nullptr, 0, memory_);
   if (stream && may_wait_for_a_stream(search)) return ++search.stream_waits, WaitOrder{stream};
   if (!can_release || !(like_cuda_free || device_wait_would_help(streams_, pools_, retired_))) return {};
@@ -112,7 +112,7 @@ bool Reclaimer::by_borrowing(Miss& miss, Search& search) { return (search.block 
 
 bool Reclaimer::by_waiting(Miss& miss, Search& search) {
   const bool will_spill = can_spill(miss);
-  if (!will_spill && miss.size > room_.on_device(&miss.pool()) + room_.unused()) return false;
+  if (!will_spill && miss.size > room_.on_device(&miss.pool()) + room_.unused() + in_tokens()) return false;
   const bool is_retry = search.has_waited();
   if (!miss.capturing && may_wait_for_a_stream(search)) {
     const size_t lacking =
@@ -123,7 +123,8 @@ bool Reclaimer::by_waiting(Miss& miss, Search& search) {
       ++search.stream_waits;
     }
   }
-  if (!search.wait_wanted && (search.wait_wanted = next_device_wait(miss.size, search.device_waits))) {
+  if (!search.wait_wanted &&
+      (search.wait_wanted = next_device_wait(miss.pool(), miss.size, search.device_waits))) {
     // Every stream is asked, so that each that is being captured is known.
     if (collector_.capture_under_way(nullptr) || miss.capturing)
       search.wait_wanted->purpose = WaitFor::kFreedBeforeCapture;
@@ -171,7 +172,7 @@ bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
   if (!make_room(miss.pool(), size, remapper_.may_unmap(miss), effort)) {
     const bool fits = least != size && make_room(miss.pool(), least, remapper_.may_unmap(miss), effort);
     // A program's own allocator may give host or managed memory, so only the limit keeps it from being asked.
-    const bool may_be_elsewhere = miss.pool().has_custom_allocator() && !miss.pool().source().replaceable;
+    const bool may_be_elsewhere = miss.pool().has_programs_allocator();
     if (!fits && !(may_be_elsewhere && room_.held() + least <= policy_.limit())) return false;
     size = least;
   }
@@ -185,6 +186,11 @@ bool Reclaimer::add_segment(const Miss& miss, Effort effort, Search& search) {
   miss.heap().add_segment({*address, size}, *miss.cache);
   room_.note_growth();
   return (search.block = take_own(miss));
+}
+
+// What other threads' waits for the device may have of the card, until they end.
+size_t Reclaimer::in_tokens() const {
+  return streams_.device_waits_under_way() * round_up(DeviceWait::kDeviceTokenBytes, gpu_.page_size());
 }
 
 // Other threads may keep recording new fences, so there must be an end to it.

@@ -62,8 +62,8 @@ class Reclaimer {
   // The largest request that would succeed now without waiting or spilling.
   size_t available() const { return room_.on_device() + idle_.bytes(); }
 
-  // The next wait for the device that could help to find `bytes`, if there is one.
-  std::optional<WaitOrder> next_device_wait(size_t bytes, DeviceWaits& waits);
+  // The next wait for the device that could help to find `bytes` for `taker`, if there is one.
+  std::optional<WaitOrder> next_device_wait(const Pool& taker, size_t bytes, DeviceWaits& waits);
 
   // A trim calls the first until it gives no more waits, and then the second, which releases idle memory
   // beyond `keep` bytes. It waits only if memory can then be released. With `like_cuda_free`, the last wait
@@ -84,6 +84,7 @@ class Reclaimer {
 
   bool grow(const Miss& miss, Effort effort, Search& search);
   bool add_segment(const Miss& miss, Effort effort, Search& search);
+  size_t in_tokens() const;
   bool may_wait_for_a_stream(const Search& search) const;
   bool can_spill(const Miss& miss);
 

@@ -227,11 +227,13 @@ Miss DeviceAllocator::miss_for(const Order& order) {
   return {&cache, size, order.request.alignment, {}, order.prediction, may_spill};
 }
 
-// Returns whether the program says that it freed something.
+// Returns whether something may have been freed.
 bool DeviceAllocator::ask_to_evict(Pool* over_budget, size_t shortfall, int& empty_claims) {
   static thread_local bool evicting = false;
   const auto hook = on_shortage_;
   if (!hook.function || evicting || empty_claims == kMostEmptyClaims) return false;
+  // The callback may wait for a thread that is waiting for these.
+  if (run_deferred_releases()) return true;
   const size_t live = usage_.awake_bytes();
   repage_pool* handle = over_budget ? over_budget->handle() : nullptr;
   int freed = 0;

@@ -9,8 +9,7 @@ Restoration::Restoration(Heap& heap, Range region, std::span<const Range> backed
                          size_t handle_size, std::pmr::memory_resource* memory)
     : heap_(heap), region_(region), pieces_(memory) {
   const Pool& pool = pool_of(heap);
-  if (!gpu.has_pages() || (pool.has_custom_allocator() && !pool.source().replaceable) ||
-      (!pool.paged() && pool.has_regions()))
+  if (!gpu.has_pages() || pool.has_programs_allocator() || (!pool.paged() && pool.has_regions()))
     fail(REPAGE_UNSUPPORTED, "addresses cannot be restored in a pool that has plain segments");
   if (!region.size || region.size >= FreeIndex::kSizeBound ||
       (bits(region.begin) | region.size) % gpu.page_size())

@@ -33,6 +33,7 @@ void RetiredRanges::retire_run(Block* free, Range run, Timeline* taker) noexcept
   Heap& heap = heap_of(free);
   const bool waited_for = streams_.separate() && is_unused(free);
   const bool lingers = taker && may_linger_in(heap) && !waited_for;
+  hold_memory_ |= !taker && !is_unused(free);
   Block* retired = heap.retire(free, run, lingers ? &heap.cache_for(*taker) : nullptr);
   (streams_.separate() && !waited_for ? until_device_wait_ : ranges_).push_back(retired);
   bytes_ += run.size;
@@ -55,6 +56,7 @@ void RetiredRanges::unmap_unused() noexcept {
     retired = nullptr;
   }
   std::erase(ranges_, nullptr);
+  hold_memory_ &= !empty();
 }
 
 }  // namespace repage

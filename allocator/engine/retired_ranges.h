@@ -36,6 +36,8 @@ class RetiredRanges {
   bool empty() const { return count() == 0; }
   size_t count() const { return ranges_.size() + until_device_wait_.size(); }
   size_t bytes() const { return bytes_; }
+  // Whether some may be the last addresses of handles that are to be released.
+  bool hold_memory() const { return hold_memory_; }
   // Whether some could be unmapped, and were not.
   bool has_unused() const {
     return std::ranges::any_of(ranges_, [](const Block* retired) { return is_unused(retired); });
@@ -52,6 +54,7 @@ class RetiredRanges {
   std::pmr::vector<Block*>
       until_device_wait_;  // of separate streams: there is no use in looking at them before
   size_t bytes_ = 0;
+  bool hold_memory_ = false;
 };
 
 }  // namespace repage

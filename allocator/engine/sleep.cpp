@@ -75,7 +75,7 @@ void DeviceAllocator::wake(repage_pool* handle) {
       needed = residency_.map_again(pool);
       if (!needed) return restore_contents(pool);
       if (const auto order =
-              segments_.has_deferred() ? std::nullopt : reclaimer_.next_device_wait(needed, waits)) {
+              segments_.has_deferred() ? std::nullopt : reclaimer_.next_device_wait(pool, needed, waits)) {
         waits.disturbed = wait(*order);
         continue;
       }

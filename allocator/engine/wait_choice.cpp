@@ -56,7 +56,7 @@ Timeline* stream_worth_waiting_for(StreamTracker& streams, PoolSet& pools, const
 
 bool device_wait_would_help(const StreamTracker& streams, PoolSet& pools, const RetiredRanges& retired) {
   if (std::ranges::any_of(pools, awaits_draining) || streams.has_deferred_frees() || !retired.empty() ||
-      streams.has_device_waits_under_way())
+      streams.device_waits_under_way())
     return true;
   bool found = false;
   for_each_block_in_use(pools, [&found](const Block* /*block*/) { found = true; });

@@ -44,6 +44,8 @@ class Pool : public PoolAccount {
     return kind() == REPAGE_POOL_PLAIN && !captured_ && !has_custom_allocator();
   }
   bool has_custom_allocator() const { return options_.allocate != nullptr; }
+  // Whether the program chose that allocator, which then need not be cudaMalloc.
+  bool has_programs_allocator() const { return has_custom_allocator() && !options_.replaceable; }
   const SegmentSource& source() const { return options_; }
   // These two are PyTorch's MemPool options; see repage_fw_pool_flag.
   bool no_split() const { return no_split_; }

@@ -147,8 +147,9 @@ void PoolSet::destroy(Pool& pool, bool drained) noexcept {
   recent_.forget(pool);
 }
 
-void PoolSet::drain_destroyed(uint64_t count) noexcept {
+void PoolSet::drain_destroyed(uint64_t count, bool with_programs_allocators) noexcept {
   for (Pool& pool : pools_) {
+    if (pool.has_programs_allocator() && !with_programs_allocators) continue;
     if (!pool.is_open() && pool.destruction_ <= count) pool.life_ = Pool::Life::kDrained;
   }
 }

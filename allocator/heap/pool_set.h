@@ -89,7 +89,7 @@ class PoolSet {
   // With `drained`, the caller knows that no graph is replaying over it.
   void destroy(Pool& pool, bool drained) noexcept;
   // A wait for the device has ended, which began after the first `count` destructions.
-  void drain_destroyed(uint64_t count) noexcept;
+  void drain_destroyed(uint64_t count, bool with_programs_allocators) noexcept;
   uint64_t destructions() const { return destructions_; }
   // Freeing a segment waits for the device too, so a plain pool's memory goes only right after such a wait.
   void undrain_plain() noexcept;

@@ -90,7 +90,7 @@ class StreamTracker {
   // touch the free blocks that it is given.
   Timeline& add_keeper();
   // Each may hold a page of the card.
-  bool has_device_waits_under_way() const { return device_waits_under_way_ > 0; }
+  size_t device_waits_under_way() const { return device_waits_under_way_; }
 
   // ---- record_stream (recorded_uses.cpp) ----
 

@@ -17,7 +17,7 @@ else()
   add_test(NAME soak COMMAND repage_soak 1000000)
 endif()
 
-# Those two are the ones with threads.
+# Those two cover what threads share.
 if(REPAGE_SANITIZE STREQUAL "thread")
   return()
 endif()

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tests/allocator/support/fixture.h"
+#include "tests/allocator/support/own_source.h"
 
 namespace repage::test {
 namespace {
@@ -71,6 +72,47 @@ TEST_P(ReleaseAfter, HeadroomComesBackWhenANeighbourTakesTheRest) {
   sim_set_taken(0, 2 * kGiB - 100 * kMiB);
   ok(repage_configure(allocator, "release_after:1h"));
   EXPECT_TRUE(falls_to(2 * kGiB - 412 * kMiB));
+}
+
+// Pages that the thread has chosen are no longer idle, but go only at its next tick.
+TEST_P(ReleaseAfter, ATrimFinishesWhatTheThreadHasBegun) {
+  start_with("");
+  put(get(kGiB));
+  ok(repage_configure(allocator, "release_after:1h,headroom:4GiB"));
+  repage_pool_stats pool{};
+  pool.struct_size = sizeof pool;
+  do {
+    std::this_thread::sleep_for(1ms);
+    ok(repage_get_pool_stats(allocator, nullptr, &pool));
+  } while (pool.held_bytes);
+  ok(repage_trim(allocator, 0));
+  EXPECT_EQ(stats().held_bytes, 0U);
+}
+
+TEST_P(ReleaseAfter, AGraphOfPyTorchsKeepsThePagesThatItMayHaveCaptured) {
+  start_with("");
+  void* captured = get(kGiB, first, nullptr, REPAGE_FW_FROM_TORCH);
+  repage_pool* graph = new_pool(REPAGE_POOL_GRAPH);
+  put(captured);
+  ok(repage_configure(allocator, "release_after:1ms"));
+  std::this_thread::sleep_for(40ms);
+  EXPECT_EQ(sim_device_bytes(0), kGiB);
+  ok(repage_pool_destroy(allocator, graph));
+  EXPECT_TRUE(falls_to(0));
+}
+
+TEST_P(ReleaseAfter, TheThreadNeverCallsAProgramsOwnAllocator) {
+  start_with("");
+  OwnSource source;
+  repage_pool* pool = source.new_pool(allocator);
+  put(get(20 * kMiB, first, pool));
+  ok(repage_pool_destroy(allocator, pool));
+  put(get(kGiB));
+  ok(repage_configure(allocator, "release_after:1ms"));
+  EXPECT_TRUE(falls_to(20 * kMiB));
+  EXPECT_EQ(source.releases, 0);
+  ok(repage_trim(allocator, 0));
+  EXPECT_TRUE(source.finished);
 }
 
 TEST_P(ReleaseAfter, ACaptureIsLeftAlone) {
