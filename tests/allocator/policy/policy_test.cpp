@@ -66,7 +66,7 @@ TEST(Slack, IsEarnedByMovingPagesUpToACap) {
   policy.note_move(10 * kGiB);
   EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), kGiB + kGiB / 2);
   policy.note_move(1000 * kGiB);
-  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), round_down(21 * kGiB / 10, 2 * kMiB));
+  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), 2 * kGiB);
 }
 
 TEST(RecurringMisses, GrowOnlyOnceOneHasShownALoop) {
