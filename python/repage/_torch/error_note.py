@@ -61,7 +61,8 @@ class _NotesOnDemand:
         self._paid_until = 0.0  # the time by which past searches will have been within their share
 
     def __get__(self, error: BaseException | None, owner: type) -> list[str]:
-        if error is None or not (failure := records.find_failure(str(error))).message:
+        text = error.args[0] if error is not None and error.args else None  # a subclass's __str__ may fail
+        if error is None or not isinstance(text, str) or not (failure := records.find_failure(text)).message:
             raise AttributeError("__notes__")
         start = time.monotonic()
         over_budget = (self._paid_until - start) * _SHARE_OF_TIME > _SECONDS_AT_ONCE

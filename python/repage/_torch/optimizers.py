@@ -9,7 +9,7 @@ import functools
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -42,7 +42,7 @@ class _Watched:
 
 
 _lock = threading.RLock()
-_watched: "weakref.WeakKeyDictionary[Optimizer, _Watched]" = weakref.WeakKeyDictionary()
+_watched: dict[int, _Watched] = {}  # by id(), since a subclass may define equality
 _stepped: set[int] = set()  # in this round. A period ends when one of them steps again, or makes its state
 _balances: defaultdict[int, Balance] = defaultdict(Balance)
 _bans = 0
@@ -76,6 +76,7 @@ def _is_watched(optimizer: Optimizer) -> bool:
         not torch.compiler.is_compiling()
         and torch.cuda.is_initialized()
         and any(_is_known(it) for it in type(optimizer).__mro__)
+        and isinstance(getattr(optimizer, "state", None), Mapping)  # a wrapper may have none of its own
     )
 
 
@@ -88,7 +89,9 @@ def _before_step(optimizer: Optimizer, *_: object) -> None:
     if not _is_watched(optimizer):
         return
     with _lock:
-        watched = _watched.setdefault(optimizer, _Watched())
+        if (watched := _watched.get(id(optimizer))) is None:
+            watched = _watched[id(optimizer)] = _Watched()
+            weakref.finalize(optimizer, _watched.pop, id(optimizer))
         watched.had_state = bool(optimizer.state)
         if watched.thread != threading.get_ident() or torch.cuda.is_current_stream_capturing():
             watched.harmless_graph = _NEVER
@@ -100,10 +103,10 @@ def _after_step(optimizer: Optimizer, *_: object) -> None:
     if not _is_watched(optimizer):
         return
     with _lock:
-        newest_graph = binding.newest_graph()
-        if _bans or newest_graph < 0 or optimizer not in _watched or torch.cuda.is_current_stream_capturing():
+        newest_graph, watched = binding.newest_graph(), _watched.get(id(optimizer))
+        if _bans or newest_graph < 0 or watched is None or torch.cuda.is_current_stream_capturing():
             return
-        made_state = bool(optimizer.state) and not _watched[optimizer].had_state
+        made_state = bool(optimizer.state) and not watched.had_state
         if id(optimizer) in _stepped:
             _stepped.clear()
         if made_state or not _stepped:
@@ -111,7 +114,7 @@ def _after_step(optimizer: Optimizer, *_: object) -> None:
                 if (period := _end_period(device)).capacity:
                     _balances[device].note_step(period, made_state)
         _stepped.add(id(optimizer))
-        if newest_graph <= _watched[optimizer].harmless_graph and binding.spill_is_on():
+        if newest_graph <= watched.harmless_graph and binding.spill_is_on():
             for device, balance in _balances.items():
                 if balance.owed:
                     _settle(optimizer, device, balance)
@@ -124,7 +127,10 @@ def _end_period(device: int) -> _Period:
 
 
 def _settle(optimizer: Optimizer, device: int, balance: Balance) -> None:
-    state = _movable_state(optimizer, device)
+    try:
+        state = _movable_state(optimizer, device)
+    except Exception:
+        return  # state can hold any object, whose own code may fail; that must not fail the step
     sizes = [storage.nbytes() for storage in state]
     target = sum(state.values()) + balance.owed
     chosen = choose([size for size in sizes if size > _COUNTER_BYTES], target)
@@ -163,9 +169,10 @@ def _movable_state(optimizer: Optimizer, device: int) -> dict[UntypedStorage, in
     views: defaultdict[UntypedStorage, list[Tensor]] = defaultdict(list)
     rank = {}
     fused = optimizer.defaults.get("fused")
+    weights = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
     for entries in optimizer.state.values():
         for place, tensor in enumerate(storages.tensors_in(entries)):
-            if tensor.device.index == device:
+            if tensor.device.index == device and id(tensor) not in weights:
                 storage = tensor.untyped_storage()
                 views[storage].append(tensor)
                 rank[storage] = (storage.nbytes() <= _COUNTER_BYTES, 0 if fused else place, -storage.nbytes())

@@ -15,17 +15,22 @@ from repage._units import format_bytes
 offloaded: "weakref.WeakSet[UntypedStorage]" = weakref.WeakSet()  # by request, so they stay until reload()
 
 
-def tensors_in(value: object) -> Iterator[Tensor]:
+def tensors_in(value: object, outer: tuple[int, ...] = ()) -> Iterator[Tensor]:
     """The plain CUDA tensors in nested containers, and inside subclasses such as DTensor."""
+    if id(value) in outer:
+        return
+    outer += (id(value),)
+    items: Iterable[object] = ()
     if isinstance(value, Mapping):
-        value = list(value.values())
+        items = list(value.values())
+    elif isinstance(value, list | tuple):
+        items = value
     elif isinstance(value, Tensor) and hasattr(value, "__tensor_flatten__"):
-        value = [getattr(value, name) for name in value.__tensor_flatten__()[0]]
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
+        items = [getattr(value, name) for name in value.__tensor_flatten__()[0]]
     elif isinstance(value, Tensor) and value.is_cuda and value.layout == torch.strided and not is_lazy(value):
         yield value
+    for item in items:
+        yield from tensors_in(item, outer)
 
 
 def host_bytes(storage: UntypedStorage) -> int | None:
@@ -76,17 +81,20 @@ def move_on_request(objects: Iterable[object], to_host: bool) -> int:
     return moved
 
 
-def _unpacked(objects: Iterable[object]) -> Iterator[object]:
+def _unpacked(objects: Iterable[object], strict: bool = True) -> Iterator[object]:
+    """A mapping, such as a `state_dict()`, may also hold values of other kinds."""
     for it in objects:
         if isinstance(it, torch.nn.Module):
             yield [[(weight, weight.grad) for weight in it.parameters()], list(it.buffers())]
         elif isinstance(it, torch.optim.Optimizer):
             yield it.state
-        elif isinstance(it, Tensor | Mapping):
+        elif isinstance(it, Tensor):
             yield it
-        elif isinstance(it, Iterable) and not isinstance(it, str | bytes):
-            yield from _unpacked(it)
-        else:
+        elif isinstance(it, Mapping):
+            yield from _unpacked(it.values(), strict=False)
+        elif isinstance(it, Iterable if strict else list | tuple | set) and not isinstance(it, str | bytes):
+            yield from _unpacked(it, strict)
+        elif strict:
             raise TypeError(f"Only modules, optimizers, tensors and collections of them move, not {it!r}.")
 
 

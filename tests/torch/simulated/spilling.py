@@ -182,6 +182,46 @@ def an_unknown_optimizer_moves_only_on_request():
     assert repage.offload(optimizer) == 32 * MIB == _on_host(*_state(optimizer))
 
 
+def unusual_optimizers_step_and_their_state_leaves():
+    class Unhashable(torch.optim.AdamW):
+        def __eq__(self, other):
+            return self is other
+
+    class Wrapper(torch.optim.AdamW):
+        def __init__(self, inner):
+            self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks = {}, {}
+            self.inner = inner
+            self._patch_step_function()
+
+        def step(self):
+            self.inner.step()
+
+    _start()
+    optimizer = _adam(Unhashable)
+    optimizer.step()
+    (group,) = optimizer.param_groups
+    group["cycle"] = optimizer.state[group["params"][0]]
+    group["cycle"]["group"] = group
+    assert _steps([Wrapper(optimizer)], 10, 80, 80)[-1] > 0  # only the weights could make room for that
+    assert (_on_host(*group["params"]), _on_host(group["cycle"]["exp_avg"])) == (0, 4 * MIB)
+
+
+def state_that_cannot_be_inspected_stays():
+    _start()
+    optimizer = _adam()
+    optimizer.step()
+    torch.vmap(lambda row: optimizer.state["extra"].setdefault("has no storage", row))(block(512))
+    assert _steps([optimizer], 10, 44, 44)[-1] > 0
+
+
+def offload_finds_modules_and_optimizers_in_mappings():
+    _start()
+    optimizer, model = _adam(), torch.nn.Linear(1024, 1024, bias=False, device="cuda")
+    optimizer.step()
+    assert repage.offload({"model": model, "epoch": 3, "others": [optimizer, "name", None]}) == 36 * MIB
+    assert repage.reload(optimizer.state_dict()) == 32 * MIB
+
+
 def what_was_offloaded_stays_until_it_is_reloaded():
     _start()
     optimizer = _adam(fused=True)
