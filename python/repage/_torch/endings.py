@@ -14,7 +14,7 @@ from typing import NamedTuple
 from repage._torch import adapter
 
 _Handler = Callable[[int, FrameType | None], object]
-_kept_for_the_adapter: list[object] = []
+_kept_alive: list[object] = []  # neither the adapter nor multiprocessing holds what it is given
 
 
 def call_at_the_end(function: Callable[[str], None]) -> None:
@@ -25,6 +25,7 @@ def call_at_the_end(function: Callable[[str], None]) -> None:
         adapter.call("before_sigterm", None)  # Python is about to shut down
         adapter.call("await_sigterm")
 
+    _kept_alive.append(at_exit)  # from Python 3.13, a forked worker starts by clearing atexit
     atexit.register(at_exit)
     multiprocessing.util.register_after_fork(at_exit, _call_when_the_worker_ends)
     if multiprocessing.parent_process() is not None:
@@ -54,7 +55,7 @@ def _call_on_sigterm(function: Callable[[], None]) -> None:
 
     Otherwise the program's handler is wrapped. `signal.signal` and `signal.getsignal` never show the wrapper.
     """
-    _kept_for_the_adapter.append(callback := ctypes.CFUNCTYPE(None)(function))
+    _kept_alive.append(callback := ctypes.CFUNCTYPE(None)(function))
     adapter.call("before_sigterm", callback)
     set_handler, get_handler = _signal.signal, _signal.getsignal
     handled = threading.Event()

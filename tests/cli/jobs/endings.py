@@ -1,6 +1,7 @@
 """Forks a worker for each way in which a process can end, and prints {name: [its pid, its exit code]}."""
 
 import asyncio
+import atexit
 import ctypes
 import faulthandler
 import json
@@ -17,6 +18,7 @@ import torch  # noqa: E402
 import repage  # noqa: E402
 
 context = multiprocessing.get_context("fork")
+os.register_at_fork(after_in_child=atexit._clear)  # as multiprocessing does from Python 3.13
 
 
 def take(mib):
