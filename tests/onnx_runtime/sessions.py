@@ -103,6 +103,24 @@ def with_hooks_refused():
         _native.allocate_hook = before
 
 
+def with_torchs_fraction():
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    try:
+        return make()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def with_filter(action, create):
+    with warnings.catch_warnings():
+        warnings.simplefilter(action)
+        return create()
+
+
+def portable():
+    return ort.InferenceSession(models.attention(), None, ["CoreMLExecutionProvider", (CUDA, PLAIN)])
+
+
 stream = torch.cuda.Stream()
 own_stream = {"user_compute_stream": str(stream.cuda_stream)}
 found = {
@@ -118,6 +136,9 @@ found = {
     "remade with a stream": outcome(lambda: remade(own_stream)),
     "graph": outcome(lambda: make({"enable_cuda_graph": True})),
     "limit": outcome(lambda: make({"gpu_mem_limit": 64 * MIB})),
+    "portable list": outcome(lambda: with_filter("ignore", portable)),
+    "warnings are errors": outcome(lambda: with_filter("error", lambda: make({"gpu_mem_limit": 64 * MIB}))),
+    "fraction": outcome(with_torchs_fraction),
     "hooks refused": outcome(with_hooks_refused),
 }
 torch.cuda.set_device(0)

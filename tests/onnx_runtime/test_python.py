@@ -16,13 +16,21 @@ def found(run_python):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("kind", ["plain", "separate options", "second device", "null stream", "remade"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "separate options", "second device", "null stream", "remade", "portable list"]
+)
 def test_a_cuda_session_is_on_repage(found, kind):
     assert found[kind] == [CUDA, True, []]
 
 
 @pytest.mark.parametrize(
-    ("kind", "provider"), [("cpu", "CPUExecutionProvider"), ("own allocator", CUDA), ("shared arena", CUDA)]
+    ("kind", "provider"),
+    [
+        ("cpu", "CPUExecutionProvider"),
+        ("own allocator", CUDA),
+        ("shared arena", CUDA),
+        ("warnings are errors", CUDA),
+    ],
 )
 def test_a_session_that_chose_its_memory_is_left_alone(found, kind, provider):
     assert found[kind] == [provider, False, []]
@@ -35,6 +43,7 @@ def test_a_session_that_chose_its_memory_is_left_alone(found, kind, provider):
         ("remade with a stream", "user_compute_stream"),
         ("graph", "enable_cuda_graph"),
         ("limit", "gpu_mem_limit"),
+        ("fraction", "memory fraction"),
         ("hooks refused", "outside Repage"),
     ],
 )

@@ -6,9 +6,10 @@ does all its work on the default stream, so its blocks are allocated on that str
 
 import contextlib
 import functools
+import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from repage._startup._repage_watcher import after_import
@@ -17,10 +18,12 @@ from repage.allocators import _native
 __all__ = ["install"]
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_WITHOUT_STREAMS = (_CPU, "AzureExecutionProvider")
 _ALLOC, _FREE = "gpu_external_alloc", "gpu_external_free"
 # ONNX Runtime refuses, or would ignore, each of these beside an external allocator.
 _NEED_THE_ARENA = ("user_compute_stream", "enable_cuda_graph", "gpu_mem_limit", "gpu_device_mem_limit")
 _UNSET = ("", "0", "false", str(2**64 - 1))
+_TORCH_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 _RUNS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
 
@@ -40,7 +43,8 @@ def _wrap_sessions() -> None:
     # Every way to make or remake a session passes through this method.
     session._create_inference_session = _creating_on_repage(session._create_inference_session)
     for name in _RUNS:
-        setattr(session, name, _without_shrinkage(getattr(session, name)))
+        if run := getattr(session, name, None):  # older releases have fewer
+            setattr(session, name, _without_shrinkage(run))
 
 
 def _creating_on_repage(create: Callable[..., None]) -> Callable[..., None]:
@@ -66,21 +70,31 @@ def _creating_on_repage(create: Callable[..., None]) -> Callable[..., None]:
         ):
             create_with({})
             return None
-        obstacle = _obstacle(chosen)
+        # A portable list names providers that this build lacks. A plugin shows only once it has started.
+        available = sys.modules["onnxruntime"].get_available_providers()
+        obstacle = _obstacle(chosen[_CUDA], [name for name in chosen if name in available])
         if obstacle is None:
             # ONNX Runtime answers a failure by using the CPU, and ours must never be the cause of that.
             try:
                 with _no_memory_pattern(session):
-                    session._on_repage = create_with(_hooks(chosen[_CUDA]))
-                obstacle = "the CUDA provider did not start"
+                    started = create_with(_hooks(chosen[_CUDA]))
+                    obstacle = _obstacle({}, session.get_providers()) if started else "CUDA did not start"
+                    session._on_repage = obstacle is None
             except Exception as error:
                 obstacle = str(error)
         if not session._on_repage and create_with({}):
-            message = f"This ONNX Runtime session keeps an arena of its own, outside Repage: {obstacle}."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            _warn(f"This ONNX Runtime session keeps an arena of its own, outside Repage: {obstacle}.")
         return None
 
     return create_on_repage
+
+
+def _warn(message: str) -> None:
+    """The session works as it would without Repage, so even `-W error` must not end it."""
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    except RuntimeWarning:
+        print(f"repage: {message}", file=sys.stderr)
 
 
 def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, dict[str, str]]:
@@ -99,10 +113,10 @@ def _is_set(options: dict[str, str], name: str) -> bool:
     return options.get(name, "").strip().lower() not in _UNSET
 
 
-def _obstacle(chosen: dict[str, dict[str, str]]) -> str | None:
-    """Why a session with these providers cannot take an external allocator, if it cannot."""
-    reasons = [f"it sets {name}" for name in _NEED_THE_ARENA if _is_set(chosen[_CUDA], name)]
-    reasons += [f"{name} has streams of its own" for name in chosen if name not in (_CUDA, _CPU)]
+def _obstacle(options: dict[str, str], providers: Iterable[str]) -> str | None:
+    """Why a session with these CUDA options and providers cannot take an external allocator, if it cannot."""
+    reasons = [f"it sets {name}" for name in _NEED_THE_ARENA if _is_set(options, name)]
+    reasons += [f"{it} has streams of its own" for it in providers if it not in (_CUDA, *_WITHOUT_STREAMS)]
     return ", and ".join(reasons) or None
 
 
@@ -110,7 +124,19 @@ def _hooks(options: dict[str, str]) -> dict[str, str]:
     device = int(options.get("device_id", 0))
     if (allocate := _native.allocate_hook(device)) is None:
         raise ValueError(f"Repage has no hook for device {device}")
+    if _torch_has_a_fraction(device):
+        raise ValueError("PyTorch's memory fraction would limit the session too")
     return {_ALLOC: str(allocate), _FREE: str(_native.free_hook())}
+
+
+def _torch_has_a_fraction(device: int) -> bool:
+    """A program sets one to leave the rest of the card to others, such as this session."""
+    if any("per_process_memory_fraction" in os.environ.get(name, "") for name in _TORCH_SETTINGS):
+        return True
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized() or cuda.get_allocator_backend() != "repage":
+        return False
+    return bool(cuda.get_per_process_memory_fraction(device) < 1)
 
 
 def _entry(options: Any, key: str) -> str:
