@@ -46,11 +46,20 @@ class Torch:
         return b"__cxx11" in self.library("c10").read_bytes()
 
 
-def find_torch() -> Torch:
-    """The torch that `import torch` gives in this process, if Repage can run on it."""
+def _torch_root() -> Path | None:
     spec = importlib.util.find_spec("torch")
     root = Path(spec.origin).resolve().parent if spec and spec.origin else None
-    if root is None or not (root / "version.py").is_file():
+    return root if root and (root / "version.py").is_file() else None
+
+
+def has_cuda_torch() -> bool:
+    root = _torch_root()
+    return bool(root and runpy.run_path(str(root / "version.py")).get("cuda"))
+
+
+def find_torch() -> Torch:
+    """The torch that `import torch` gives in this process, if Repage can run on it."""
+    if (root := _torch_root()) is None:
         raise Fault(f"torch is not installed for {sys.executable}.", INSTALL_TORCH)
     facts = runpy.run_path(str(root / "version.py"))
     torch = Torch(root, facts["__version__"], facts.get("cuda") or "")

@@ -111,6 +111,40 @@ def test_a_child_with_a_cpu_only_torch_is_left_alone(fake_torch, run_python):
     assert run_python("import torch; print('ran')", env=env).stdout == "ran\n"
 
 
+def test_a_stand_in_for_torch_is_left_alone(tmp_path, run_python):
+    (tmp_path / "torch.py").write_text("print('ran')")
+    assert (
+        run_python("import torch", env=_launch.environment(base={"PYTHONPATH": str(tmp_path)})).stdout
+        == "ran\n"
+    )
+
+
+@pytest.mark.parametrize(("cuda", "stdout"), [(None, "ran\n"), ("13.0", "")])
+def test_an_old_python_stops_only_for_a_cuda_torch(cuda, stdout, fake_torch, run_python):
+    program = f"""
+        import sys
+        sys.hexversion = 0x030900F0
+        sys.path.insert(0, {_launch.environment()["REPAGE_STARTUP"]!r})
+        sys.modules.pop("sitecustomize", None)
+        import sitecustomize, torch, onnxruntime
+        assert "repage" not in sys.modules
+        print("ran")
+    """
+    done = run_python(program, env=fake_torch(cuda=cuda), check=False)
+    assert (done.stdout, "older than Python 3.10" in done.stderr) == (stdout, bool(cuda))
+
+
+def test_onnx_runtime_may_be_old_and_have_a_cpu_only_torch_beside_it(tmp_path, fake_torch, run_repage):
+    env = fake_torch(cuda=None)
+    (tmp_path / "site/onnxruntime.py").write_text(
+        "def get_available_providers(): return ['CUDAExecutionProvider']\n"
+        "class RunOptions: pass\n"
+        "class InferenceSession: run = _create_inference_session = lambda self: None"
+    )
+    job = "import torch, onnxruntime; print(hasattr(onnxruntime.InferenceSession.run, '__wrapped__'))"
+    assert run_repage("run", "-c", job, env=env).stdout == "True\n"
+
+
 @pytest.mark.parametrize(
     ("before", "after"), [(None, "spill:2GiB"), ("headroom:1GiB,", "headroom:1GiB,spill:2GiB")]
 )

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 
-from repage import _build, _launch, _settings
+from repage import _build, _launch, _settings, _toolchain
 from repage._faults import Fault
 from repage._report import files
 from repage._torch.job import start_with_summary
@@ -53,8 +53,11 @@ def run(arguments: argparse.Namespace) -> int:
         settings = [os.environ.get("REPAGE_CONF", "").strip(", "), _spill_setting(arguments.spill)]
         environment["REPAGE_CONF"] = ",".join(filter(None, settings))
     # One clear error now is better than one from each rank later. A launcher may have a torch of its own.
-    needs_torch = job[0] == sys.executable and not importlib.util.find_spec("onnxruntime")
-    if needs_torch or importlib.util.find_spec("torch"):
+    if importlib.util.find_spec("onnxruntime"):
+        needs_adapter = _toolchain.has_cuda_torch()
+    else:
+        needs_adapter = job[0] == sys.executable or bool(importlib.util.find_spec("torch"))
+    if needs_adapter:
         _build.adapter()
     _launch.become(job, environment | _launch.variables(arguments))
 

@@ -10,11 +10,17 @@ import sys
 from _repage_watcher import after_import  # type: ignore[import-not-found]
 
 _HERE = os.path.dirname(__file__)
+_PYTHON_IS_TOO_OLD = sys.hexversion < 0x030A0000
 
 
 def _call_hook() -> None:
     import importlib
 
+    # A helper's own torch may be built for the CPU or ROCm, or be a stand-in. It has no allocator to replace.
+    if getattr(getattr(sys.modules["torch"], "version", None), "cuda", None) is None:
+        return
+    if _PYTHON_IS_TOO_OLD:
+        raise SystemExit(f"repage: {sys.executable} is older than Python 3.10, which Repage needs.")
     # Launchers for several nodes pass on PYTHONPATH and little else, so no variable may be needed here.
     hook, _, package = os.environ.get("REPAGE_HOOK", "repage._torch.job:start").partition("@")
     module, _, function = hook.partition(":")
@@ -58,5 +64,6 @@ def _run_the_users_sitecustomize() -> None:
 sys.path[:] = [entry for entry in sys.path if entry != _HERE]
 del sys.modules["_repage_watcher"]
 after_import("torch", _call_hook)
-after_import("onnxruntime", _adopt_onnx_runtime)
+if not _PYTHON_IS_TOO_OLD:
+    after_import("onnxruntime", _adopt_onnx_runtime)
 _run_the_users_sitecustomize()

@@ -1,7 +1,6 @@
 """What `repage run` does in each process of the job, right after `import torch`."""
 
 import os
-import sys
 
 from repage import _switch
 from repage._report import files
@@ -9,8 +8,6 @@ from repage._torch import adapter
 
 
 def start(summary: bool = False) -> None:
-    if sys.modules["torch"].version.cuda is None:
-        return  # a helper with a CPU-only torch of its own has no allocator to replace
     _switch.check()
     try:
         adapter.install(by_command=True)
