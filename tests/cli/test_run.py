@@ -106,6 +106,15 @@ def test_a_child_whose_torch_is_too_old_stops_with_the_fix(fake_torch, run_pytho
     assert done.stderr.startswith("repage: torch 2.7.1 is older than 2.8")
 
 
+def test_a_thread_that_is_stopped_by_its_import_says_why(fake_torch, run_python):
+    env = _launch.environment(base=fake_torch("2.7.1", code="__version__ = '2.7.1'"))
+    done = run_python(
+        "import threading; (it := threading.Thread(target=__import__, args=['torch'])).start(); it.join()",
+        env=env,
+    )
+    assert done.stderr.startswith("repage: torch 2.7.1 is older than 2.8")
+
+
 def test_a_child_with_a_cpu_only_torch_is_left_alone(fake_torch, run_python):
     env = _launch.environment(base=fake_torch(cuda=None))
     assert run_python("import torch; print('ran')", env=env).stdout == "ran\n"

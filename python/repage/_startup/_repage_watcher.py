@@ -20,6 +20,18 @@ def after_import(name: str, action: "Callable[[], None]") -> None:
         sys.meta_path.insert(0, _Watcher(name, action))
 
 
+def _act(action: "Callable[[], None]") -> None:
+    """Python prints a SystemExit's message only on the main thread, and servers run scripts on others."""
+    try:
+        action()
+    except SystemExit as stop:
+        import threading
+
+        if threading.current_thread() is not threading.main_thread():
+            print(stop, file=sys.stderr)
+        raise
+
+
 class _Watcher:
     """An import finder that lets the others find the module, and adds the action to its loading."""
 
@@ -42,7 +54,7 @@ class _Watcher:
                 execute(module)
                 if module.__name__ == name and self in sys.meta_path:
                     sys.meta_path.remove(self)
-                    self._action()
+                    _act(self._action)
 
             spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
         return spec
