@@ -25,9 +25,10 @@ class ThroughTorch {
   using Block = c10::DataPtr;
   static constexpr int kMostLiveBlocks = 1'000'000;
 
+  // Repage hears this setting too, and takes "False" as a demand for cudaMalloc memory.
   ThroughTorch() {
-    c10::CachingAllocator::setAllocatorSettings(kMode == Mode::kExpandable ? "expandable_segments:True"
-                                                                           : "expandable_segments:False");
+    c10::CachingAllocator::setAllocatorSettings(kMode == Mode::kNative ? "expandable_segments:False"
+                                                                       : "expandable_segments:True");
   }
   ~ThroughTorch() { allocator_->emptyCache(); }
 
