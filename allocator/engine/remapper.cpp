@@ -57,14 +57,23 @@ Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds)
   allowance.at_most = std::min(room_.on_device(&miss.pool(), effort), rounds.ceilings[0]);
   if (is_near_cap(miss))
     allowance.at_most = std::min(allowance.at_most, round_down(miss.pool().room_under_cap(), page_size_));
-  const size_t slack = prewarmed_for(miss) ? 0
-                       : miss.grows        ? kUnlimited
-                                           : room_.within_slack(allowance.at_most, miss.size);
+  const size_t slack = prewarmed_for(miss) ? 0 : slack_for(miss, allowance);
   allowance.freely = std::min(std::max(slack, rounds.released), allowance.at_most);
   allowance.spill = effort == Effort::kSpill || effort == Effort::kHostOnly;
   allowance.spill &= !is_near_cap(miss);
   if (allowance.spill) allowance.host = std::min(room_.on_host(), rounds.ceilings[1]);
   return allowance;
+}
+
+// How much the request may take from the driver, although idle handles could be moved.
+size_t Remapper::slack_for(const Miss& miss, const Allowance& allowance) const {
+  if (miss.grows) return kUnlimited;
+  const size_t slack = room_.within_slack(allowance.at_most, miss.size);
+  if (slack == allowance.at_most || miss.heap().role() != Heap::Role::kLarge) return slack;
+  const bool strands =
+      policy_.moving_would_strand(*miss.cache, handle_size_for(miss, allowance), excess(miss.size, slack),
+                                  room_.held() + allowance.at_most);
+  return strands ? kUnlimited : slack;
 }
 
 // Whether the request, with the handles at its ends, might take the pool past its cap.

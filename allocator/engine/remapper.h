@@ -48,6 +48,7 @@ class Remapper {
   static bool is_near_cap(const Miss& miss);
   const Cache* prewarmed_for(const Miss& miss) const;
   size_t handle_size_for(const Miss& miss, const Allowance& allowance) const;
+  size_t slack_for(const Miss& miss, const Allowance& allowance) const;
   Allowance allow(const Miss& miss, Effort effort, const Rounds& rounds) const;
   // Among holes, and the stream's free blocks of `tier`.
   Placement place(const Miss& miss, Tier tier);

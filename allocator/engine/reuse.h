@@ -5,14 +5,17 @@
 
 #include "allocator/engine/miss.h"
 #include "allocator/heap/pool_set.h"
+#include "allocator/policy/splinters.h"
 
 namespace repage {
 
 // Takes `size` bytes from the cache in which `best` fits them best, where the prediction says. Takes one
 // record.
 inline Block* take_as_predicted(Block* best, size_t size, const Prediction& prediction) noexcept {
+  if (size > kLargestSmallBlock && size < Tuning::kMediumBlock) best = place_for_medium_block(best, size);
   // A plain segment can go only whole, so a large one is best left empty.
-  if (prediction.transient && pool_of(best).paged() && best->home()->largest()->size() > best->size())
+  if (prediction.transient && pool_of(best).paged() && !fills_gap_before_a_result(best, size) &&
+      best->home()->largest()->size() > best->size())
     best = best->home()->largest();
   return heap_of(best).take_front(best, size);
 }

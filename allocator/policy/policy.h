@@ -4,6 +4,7 @@
 #include "allocator/policy/lifetime_predictor.h"
 #include "allocator/policy/mapping_plan.h"
 #include "allocator/policy/recurrence.h"
+#include "allocator/policy/splinters.h"
 
 namespace repage {
 
@@ -28,6 +29,12 @@ class Policy {
   size_t room_on_host(size_t held) const { return round_down(excess(settings_.spill, held), page_); }
   // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.
   size_t room_within_slack(size_t held, size_t room, size_t live, size_t size) const;
+  // Whether a request should grow beyond the slack, because moving `bytes` of `cache` would strand too much
+  // of the `available` memory.
+  bool moving_would_strand(const FreeIndex& cache, size_t handle_size, size_t bytes, size_t available) const {
+    return !settings_.slack && tuning_.grow_if_moves_strand &&
+           has_too_many_splinters(cache, handle_size, bytes, available / tuning_.reach_over_splinters);
+  }
   // Whether a move may retire more addresses, when `retired` bytes of them wait for a device wait.
   bool may_retire_more(size_t retired) const { return retired < tuning_.most_retired_cards * capacity_; }
 

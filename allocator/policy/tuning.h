@@ -16,6 +16,7 @@ struct Tuning {
   bool grow_until_full_if_large = true;
   bool slack_for_costly_moves = true;
   bool grow_for_recurring_misses = true;
+  bool grow_if_moves_strand = true;  // see Splinters
 
   // ---- Searching a cache ----
 
@@ -24,6 +25,11 @@ struct Tuning {
   static constexpr size_t kHitPatience = 16;
   // The same after a miss: enough that no realistic cache hides a fit, and too few to be a scan.
   static constexpr size_t kMissPatience = 256;
+
+  // A block of less than two handles is *medium*: alone among larger ones, it can strand more than its size.
+  // Its request compares this many free blocks for a place that does not leave it so.
+  static constexpr size_t kMediumBlock = 20 * kMiB;
+  static constexpr size_t kPlacesForMediumBlock = 16;
 
   // ---- The cost of a miss ----
 
@@ -59,15 +65,19 @@ struct Tuning {
   double slack = 0.03;
   // Early in a job the peak is small. Moving pages then would save little, and would break up the gaps that
   // the next layers are about to fill.
-  size_t least_slack = 128 * kMiB;
+  size_t least_slack = 64 * kMiB;
   // A program that keeps moving pages earns more slack: this fraction of the bytes that it has moved, up to
   // this share of its peak. A move that has been made before counts several times, since it will come again.
   size_t moved_over_earned = 20;
-  double most_earned_slack = 0.10;
+  double most_earned_slack = 0.05;
   size_t weight_of_repeated_move = 10;
   // A miss that has happened this often shows a loop with fixed shapes. The layers of one step repeat a miss
   // too, and a deep model has about this many; the next step may differ.
   unsigned repeats_of_a_loop = 36;
+  // Pages move by choice only while their splinters stay under this fraction of the memory within reach. One
+  // counts if it lies beside a block of less than this size; larger blocks are too few to matter.
+  size_t reach_over_splinters = 800;
+  static constexpr size_t kSplinteringBlock = 64 * kMiB;
   // With separate streams, retired addresses stay mapped until the next device wait. Beyond this many times
   // the card, Repage grows instead of moving, so that page tables and address space stay bounded.
   size_t most_retired_cards = 8;

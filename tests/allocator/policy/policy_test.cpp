@@ -66,7 +66,8 @@ TEST(Slack, IsEarnedByMovingPagesUpToACap) {
   policy.note_move(10 * kGiB);
   EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), kGiB + kGiB / 2);
   policy.note_move(1000 * kGiB);
-  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), 2 * kGiB);
+  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB),
+            1536 * kMiB);  // 10% and 5% of the peak
 }
 
 TEST(RecurringMisses, GrowOnlyOnceOneHasShownALoop) {
