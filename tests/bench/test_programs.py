@@ -22,6 +22,7 @@ def test_every_program_runs_on_the_plugin(run_python):
             stats = repage.stats()
             allocations = stats["allocations"] - before
             print(json.dumps([name, allocations, stats["peak_live_bytes"], stats["device_waits"]]))
+            torch.cuda.synchronize()  # side streams may still read the weights
             del running
             gc.collect()
     """
