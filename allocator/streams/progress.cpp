@@ -89,7 +89,12 @@ void StreamTracker::fence(Timeline& timeline) {
   if (!timeline.needs_fence() || ask_if_capturing(timeline)) return;
   learn_context(timeline);
   auto& spare = spare_events_[timeline.context_];
-  if (spare.empty() || std::ranges::count(awaited_, spare.front().event)) {
+  // An event that another thread still waits for must not be recorded again.
+  const auto usable = std::ranges::find_if(
+      spare, [this](const Timeline::Fence& each) { return !std::ranges::count(awaited_, each.event); });
+  if (usable != spare.end()) {
+    spare.splice(spare.begin(), spare, usable);
+  } else {
     std::pmr::list<Timeline::Fence> fresh(1, spare.get_allocator());
     const DriverScope owner(timeline.context_);
     driver().event_create(&fresh.front().event, unsigned{CU_EVENT_DISABLE_TIMING});

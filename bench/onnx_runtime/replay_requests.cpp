@@ -34,7 +34,7 @@ Options options_from(const std::vector<std::string>& words) {
 }
 
 // Returns how many did not fit.
-int send(Engine& engine, const std::vector<Request>& requests, int workers) {
+int send(Engine& engine, const std::vector<Request>& requests, const Options& options) {
   std::atomic<std::size_t> next = 0;
   std::atomic<int> failed = 0;
   const auto work = [&] {
@@ -44,10 +44,14 @@ int send(Engine& engine, const std::vector<Request>& requests, int workers) {
         engine.encode(*engine.models().at(requests[i].model), texts);
       } catch (const DoesNotFit&) {
         ++failed;
+      } catch (const std::exception&) {
+        // When several threads run out of an arena at once, ONNX Runtime's message may lose its cause.
+        if (options.memory == Memory::kRepage) throw;
+        ++failed;
       }
     }
   };
-  std::vector<std::jthread> threads(workers);
+  std::vector<std::jthread> threads(options.workers);
   for (std::jthread& thread : threads) thread = std::jthread(work);
   threads.clear();
   return failed;
@@ -63,7 +67,7 @@ int main(int count, char** words) try {
   Engine engine(options);
   if (!engine.failures().empty()) throw std::runtime_error(engine.failures().begin()->second);
   sim_reset_counters();
-  const int failed = send(engine, requests, options.workers);
+  const int failed = send(engine, requests, options);
   const sim_counters cost = sim_read_counters();
 
   std::uint64_t sleeps = 0;

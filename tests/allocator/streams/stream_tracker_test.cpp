@@ -53,6 +53,25 @@ TEST_F(Tracker, AnEpochPassesWhenItsFenceHasCompleted) {
   EXPECT_FALSE(timeline.has_passed(second));
 }
 
+TEST_F(Tracker, AFenceTakesASpareEventThatNobodyWaitsFor) {
+  Timeline& timeline = timeline_of(stream);
+  const auto add_fence = [&] {
+    timeline.stamp();
+    tracker->catch_up(nullptr);
+  };
+  for (int round = 0; round < 20; ++round) {
+    add_fence();
+    Wait wait = tracker->prepare_wait(timeline);
+    sim_finish_all();
+    tracker->poll_all();  // the awaited event is now the first spare one
+    add_fence();
+    run(std::move(wait));
+    sim_finish_all();
+    tracker->poll_all();
+  }
+  EXPECT_EQ(sim_calls("cuEventCreate"), 2U);
+}
+
 TEST_F(Tracker, WithSeparateStreamsOnlyADeviceWaitLetsItPass) {
   tracker->keep_separate(true);
   Timeline& timeline = timeline_of(stream);
