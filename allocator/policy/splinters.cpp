@@ -3,11 +3,6 @@
 namespace repage {
 namespace {
 
-bool can_pin_a_handle(const Block* block) { return is_live_and_under(block, Tuning::kSplinteringBlock); }
-
-// More free blocks than this are not looked at: a cache that has so many is fragmented enough.
-constexpr size_t kMostLooks = 2 * Tuning::kMissPatience;
-
 bool has_more_than(const FreeIndex& cache, size_t handle_size, size_t most) {
   size_t found = 0, looks = 0;
   // The smallest are many, and add up to little.
@@ -16,9 +11,9 @@ bool has_more_than(const FreeIndex& cache, size_t handle_size, size_t most) {
     if ((is_unmapped(free->before()) && can_pin_a_handle(free->after())) ||
         (is_unmapped(free->after()) && can_pin_a_handle(free->before())))
       found += free->size();
-    return found <= most && ++looks < kMostLooks;
+    return found <= most && ++looks < Tuning::kMostSplinterLooks;
   });
-  return found > most || looks == kMostLooks;
+  return found > most || looks == Tuning::kMostSplinterLooks;
 }
 
 // Handles come from the smallest free blocks first, and each end leaves half a handle on average.
@@ -29,7 +24,7 @@ bool would_make_more_than(const FreeIndex& cache, size_t handle_size, size_t byt
     for (const Block* beside : {free->before(), free->after()}) {
       if (can_pin_a_handle(beside)) made += handle_size / 2;
     }
-    return moved < bytes && made <= most && ++looks < kMostLooks;
+    return moved < bytes && made <= most && ++looks < Tuning::kMostSplinterLooks;
   });
   return made > most;
 }

@@ -18,6 +18,10 @@ inline bool is_live_and_under(const Block* block, size_t size) {
   return block->state() == State::kLive && block->size() < size;
 }
 
+inline bool can_pin_a_handle(const Block* block) {
+  return is_live_and_under(block, Tuning::kSplinteringBlock);
+}
+
 // The free block that a medium request should take, where `best` fits it best. In the splinter after a large
 // block, it would keep that handle to itself once the large one is gone. After other medium blocks it shares.
 inline Block* place_for_medium_block(Block* best, size_t size) noexcept {
@@ -38,8 +42,7 @@ inline Block* place_for_medium_block(Block* best, size_t size) noexcept {
 // temporary left before a result. If the temporary went elsewhere each time, the results would follow it and
 // scatter.
 inline bool fills_gap_before_a_result(const Block* free, size_t size) {
-  return free->size() < size + Tuning::kMediumBlock &&
-         is_live_and_under(free->after(), Tuning::kSplinteringBlock);
+  return free->size() < size + Tuning::kMediumBlock && can_pin_a_handle(free->after());
 }
 
 // Whether `cache` has more than `most` bytes of splinters, or moving `bytes` of its handles would make so

@@ -16,7 +16,7 @@ struct Tuning {
   bool grow_until_full_if_large = true;
   bool slack_for_costly_moves = true;
   bool grow_for_recurring_misses = true;
-  bool grow_if_moves_strand = true;  // see Splinters
+  bool grow_if_moves_strand = true;  // see splinters.h
 
   // ---- Searching a cache ----
 
@@ -78,6 +78,8 @@ struct Tuning {
   // counts if it lies beside a block of less than this size; larger blocks are too few to matter.
   size_t reach_over_splinters = 800;
   static constexpr size_t kSplinteringBlock = 64 * kMiB;
+  // A miss looks for splinters among this many free blocks. A cache that has more is fragmented enough.
+  static constexpr size_t kMostSplinterLooks = 2 * kMissPatience;
   // With separate streams, retired addresses stay mapped until the next device wait. Beyond this many times
   // the card, Repage grows instead of moving, so that page tables and address space stay bounded.
   size_t most_retired_cards = 8;

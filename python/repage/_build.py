@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,10 +96,6 @@ def adapter() -> Path:
     """The library that makes Repage PyTorch's CUDA allocator."""
     _paths.library()  # without it there are no sources either, and this says what to do
     return ADAPTER.build()
-
-
-def build(name: str, sources: Iterable[Path], executable: bool = False) -> Path:
-    return Target(name, [Path(source).resolve() for source in sources], executable).build()
 
 
 def compile_flags(torch: Torch) -> list[str]:

@@ -13,7 +13,11 @@ from repage import _toolchain
 from repage._faults import Fault
 from repage_bench.build import TARGETS
 
-BUILD = "import sys; from repage import _build; print(_build.build('probe', sys.argv[1:], executable=True))"
+BUILD = """
+import pathlib, sys
+from repage._build import Target
+print(Target("probe", [pathlib.Path(it).resolve() for it in sys.argv[1:]], executable=True).build())
+"""
 PROBE = """
 #include <cuda_runtime_api.h>
 #include <repage/repage.h>
@@ -128,9 +132,5 @@ def test_after_repage_build_recording_needs_no_compiler(run_repage, tmp_path):
 def test_repage_build_knows_of_every_target():
     root = Path(__file__).parents[2]
     sources = [path for folder in ("python", "bench") for path in (root / folder).rglob("*.py")]
-    named = {
-        name
-        for path in sources
-        for name in re.findall(r'(?:Target|_build.build)\(\s*"(\w+)"', path.read_text())
-    }
+    named = {name for path in sources for name in re.findall(r'Target\(\s*"(\w+)"', path.read_text())}
     assert named == {target.name for target in TARGETS}

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from repage_bench import patterns
+from repage_bench import patterns, trace_file
+from repage_bench.devices import GIB
 from repage_bench.trace import ALLOCATE
 
 ROOT = Path(__file__).parents[2]
-TRACES = ROOT / "bench/repage_bench/traces"
 BENCHMARKS = (ROOT / "docs/benchmarks.md").read_text()
-GIB = 1 << 30
 
 
 def row(page, label):
@@ -42,7 +41,7 @@ def check_memory(name, trace, card):
     return times, roomy
 
 
-@pytest.mark.parametrize("stored", sorted(TRACES.glob("*.xz")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted(trace_file.STORED.glob("*.xz")), ids=lambda path: path.name)
 def test_a_programs_row(stored, tmp_path):
     trace = tmp_path / "trace"
     trace.write_bytes(lzma.decompress(stored.read_bytes()))
@@ -50,7 +49,7 @@ def test_a_programs_row(stored, tmp_path):
     assert [f"{run['driver_ms']:,.0f}" for run in (roomy, replay(trace, room=1.03))] == times
 
 
-@pytest.mark.parametrize("name", ["adapters", "late_keeper", "lifetimes", "results", "sessions", "sift"])
+@pytest.mark.parametrize("name", patterns.PATTERNS)
 def test_a_patterns_row(name, tmp_path):
     pattern = patterns.trace(name)
     lines = (

@@ -59,7 +59,7 @@ class Memory:
 
 
 def glue():
-    return _build.build("cpu_allocator", [Path(__file__).with_name("cpu_allocator.cpp")])
+    return _build.Target("cpu_allocator", [Path(__file__).resolve().with_name("cpu_allocator.cpp")]).build()
 
 
 def start():

@@ -103,7 +103,9 @@ def probe():
     """Reaches the parts of CUDAAllocator that Python cannot."""
     from repage import _build
 
-    library = ctypes.CDLL(str(_build.build("probe", [Path(__file__).with_name("probe.cpp")])))
+    library = ctypes.CDLL(
+        str(_build.Target("probe", [Path(__file__).resolve().with_name("probe.cpp")]).build())
+    )
     library.probe_workspace_limit.restype = c_size_t
     library.probe_base.restype = c_void_p
     library.probe_events.restype = ctypes.c_char_p
