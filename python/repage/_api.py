@@ -20,8 +20,6 @@ def install() -> None:
 
     Call it before CUDA starts; after that it raises RuntimeError. It does not start CUDA itself, and calling
     it again does nothing. The first call on a machine compiles the adapter for the installed torch.
-
-    ONNX Runtime's CUDA sessions that are created afterwards use the same memory.
     """
     from repage._torch import adapter
 

@@ -135,7 +135,7 @@ def test_an_old_python_stops_only_for_a_cuda_torch(cuda, stdout, fake_torch, run
         sys.hexversion = 0x030900F0
         sys.path.insert(0, {_launch.environment()["REPAGE_STARTUP"]!r})
         sys.modules.pop("sitecustomize", None)
-        import sitecustomize, torch, onnxruntime
+        import sitecustomize, torch
         assert "repage" not in sys.modules
         print("ran")
     """
@@ -143,7 +143,7 @@ def test_an_old_python_stops_only_for_a_cuda_torch(cuda, stdout, fake_torch, run
     assert (done.stdout, "older than Python 3.10" in done.stderr) == (stdout, bool(cuda))
 
 
-def test_onnx_runtime_may_be_old_and_have_a_cpu_only_torch_beside_it(tmp_path, fake_torch, run_repage):
+def test_onnx_runtime_is_left_alone_and_may_have_a_cpu_only_torch_beside_it(tmp_path, fake_torch, run_repage):
     env = fake_torch(cuda=None)
     (tmp_path / "site/onnxruntime.py").write_text(
         "def get_available_providers(): return ['CUDAExecutionProvider']\n"
@@ -151,7 +151,7 @@ def test_onnx_runtime_may_be_old_and_have_a_cpu_only_torch_beside_it(tmp_path, f
         "class InferenceSession: run = _create_inference_session = lambda self: None"
     )
     job = "import torch, onnxruntime; print(hasattr(onnxruntime.InferenceSession.run, '__wrapped__'))"
-    assert run_repage("run", "-c", job, env=env).stdout == "True\n"
+    assert run_repage("run", "-c", job, env=env).stdout == "False\n"
 
 
 @pytest.mark.parametrize(

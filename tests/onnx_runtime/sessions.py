@@ -11,9 +11,10 @@ import torch
 
 import repage
 from repage import _simulator
-from repage.allocators import _native
+from repage.allocators import _native, onnxruntime
 
 repage.install()
+onnxruntime.install()
 assert "onnxruntime" not in sys.modules
 import onnxruntime as ort  # noqa: E402
 

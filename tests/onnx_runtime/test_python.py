@@ -75,7 +75,9 @@ def test_a_bad_model_gets_onnx_runtimes_own_error(found):
 def test_repage_run_serves_a_program_without_torch(run_python):
     program = """
         import sys, numpy, models, onnxruntime
+        import repage.allocators.onnxruntime
         from repage import _simulator
+        repage.allocators.onnxruntime.install()
         onnxruntime.preload_dlls(cudnn=False)
         session = onnxruntime.InferenceSession(models.attention(), providers=["CUDAExecutionProvider"])
         session.run(None, {"x": numpy.zeros((2, 64, models.WIDTH), "f")})

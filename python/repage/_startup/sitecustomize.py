@@ -1,6 +1,6 @@
-"""Starts every Python under `repage run` or REPAGE=1, and waits for it to import torch or onnxruntime.
+"""Starts every Python under `repage run` or REPAGE=1, and waits for it to import torch.
 
-A process that does neither must pay nothing, so this imports only what the interpreter has already loaded.
+A process that never does must pay nothing, so this imports only what the interpreter has already loaded.
 It need not be the Python that Repage is installed for.
 """
 
@@ -30,15 +30,6 @@ def _call_hook() -> None:
     getattr(importlib.import_module(module), function)()
 
 
-def _adopt_onnx_runtime() -> None:
-    _import_package(os.path.dirname(_HERE))
-    from repage import _switch
-    from repage.allocators import onnxruntime
-
-    _switch.check()
-    onnxruntime.install()
-
-
 def _import_package(folder: str) -> None:
     """Imports one package by its place. Putting its parent on sys.path could shadow the job's own torch."""
     import importlib.machinery
@@ -64,6 +55,4 @@ def _run_the_users_sitecustomize() -> None:
 sys.path[:] = [entry for entry in sys.path if entry != _HERE]
 del sys.modules["_repage_watcher"]
 after_import("torch", _call_hook)
-if not _PYTHON_IS_TOO_OLD:
-    after_import("onnxruntime", _adopt_onnx_runtime)
 _run_the_users_sitecustomize()

@@ -9,7 +9,6 @@ from typing import Any
 from repage import _stats
 from repage._torch import binding, error_note, records
 from repage._torch.binding import call as _call
-from repage.allocators import onnxruntime
 
 _installed = False
 _configured: list[str] = []  # what configure() was given, oldest first
@@ -24,7 +23,6 @@ def install(by_command: bool = False) -> None:
         records.start(_call, by_command)
         error_note.install()
         _pass_on_torch_settings()
-        onnxruntime.install()
         _add_spill_to_memory_stats()
     # A spawned child gets a copy of this, and unpickles it before its target's arguments. Those may hold CUDA
     # tensors, which only Repage can open.

@@ -1,4 +1,4 @@
-"""Puts ONNX Runtime's CUDA sessions on Repage. `repage run` and `repage.install()` do this themselves.
+"""Puts ONNX Runtime's CUDA sessions on Repage.
 
 The only hook that its Python package has is the provider option `gpu_external_alloc`. A session that has it
 does all its work on the default stream, so its blocks are allocated on that stream too.

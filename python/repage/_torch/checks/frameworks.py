@@ -53,6 +53,9 @@ def onnx_runtime_beside_pytorch() -> dict[str, Any]:
     install(LIMIT)
     import onnxruntime
 
+    from repage.allocators.onnxruntime import install as share
+
+    share()
     provider, width = "CUDAExecutionProvider", 256
     if provider not in onnxruntime.get_available_providers():
         raise Skip("needs onnxruntime-gpu")
