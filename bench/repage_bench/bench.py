@@ -52,7 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "simulated, since a replay fills the card; for --step-time, the GPU if there is one"
     )
     add(
-        "--prices", type=Path, metavar="FILE", help="model driver time with the latencies from `repage check`"
+        "--prices",
+        metavar="FILE",
+        help="model driver time with the latencies from `repage check`, or with those of a machine: "
+        f"{' or '.join(prices.MACHINES)} (default: {prices.DEFAULT})",
     )
     add("--held-out", action="store_true", help="take the four programs that the policy was not tuned on")
     add("--patterns", action="store_true", help="take the six programs that leave small blocks among large")
@@ -80,7 +83,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.prices:
         if arguments.step_time or not device.simulated:
             raise Fault("--prices applies to replays on the simulated device, where driver time is modelled.")
-        device = dataclasses.replace(device, prices=prices.load(arguments.prices.expanduser()))
+        device = dataclasses.replace(device, prices=prices.choose(arguments.prices))
     repeats = arguments.repeats or (1 if arguments.step_time else 3)
     lag = arguments.late if arguments.late is not None else 0 if arguments.step_time else _LAG
     results = report.begin(device, lag=lag, repeats=repeats, card=arguments.card)

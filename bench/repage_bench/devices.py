@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from repage import _simulator
 from repage._faults import Fault
-from repage_bench.prices import Prices
+from repage_bench.prices import DEFAULT, Prices, variable
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -56,7 +56,7 @@ class Card:
 class Device:
     simulated: bool
     name: str
-    prices: Prices | None = None  # of a simulated device, in place of its own
+    prices: Prices | str = DEFAULT  # of a simulated device: from a report, or the name of a machine
 
     def environment(self, capacity: int = 80 * GIB) -> dict[str, str]:
         """A child's whole environment. A GPU's capacity cannot be chosen."""
@@ -65,7 +65,7 @@ class Device:
         if self.simulated:
             variables.pop("CUDA_VISIBLE_DEVICES", None)  # it speaks of real devices, and would hide this one
             variables.update(_simulator.environment(capacity, address_space=_SIMULATED_ADDRESS_SPACE))
-            variables.update(self.prices.environment() if self.prices else {"CUDA_SIM_PRICES": ""})
+            variables["CUDA_SIM_PRICES"] = variable(self.prices)
         return variables
 
 

@@ -14,6 +14,7 @@ from repage import _paths, _toolchain
 from repage._faults import Fault
 from repage_bench import progress, tables, targets
 from repage_bench.devices import Device
+from repage_bench.prices import MACHINES, Prices
 from repage_bench.replay import Figures
 
 VERSION = 1
@@ -33,7 +34,8 @@ def begin(device: Device, lag: int, repeats: int, card: int | None) -> Figures:
         "processor": processor[1] if processor else platform.machine(),
         "device": device.name,
         "simulated": device.simulated,
-        "prices": dataclasses.asdict(device.prices) if device.prices else None,
+        "prices": dataclasses.asdict(device.prices) if isinstance(device.prices, Prices) else None,
+        "priced_as": device.prices if device.simulated and isinstance(device.prices, str) else None,
         "late_operations": lag,
         "repeats": repeats,
         "card_bytes": card,
@@ -108,6 +110,8 @@ def _preamble(results: Figures) -> str:
         lines.append("No kernel runs there, so step time is the host's alone and says nothing of a GPU's.")
     if prices := results.get("prices"):
         lines += _source_of(prices)
+    elif results["traces"] and (machine := results.get("priced_as")):
+        lines.append(f"The model's prices {MACHINES[machine]}.")
     if results["late_operations"]:
         lines.append(
             f"Streams finish {results['late_operations']:,} operations late, but are idle for host time."

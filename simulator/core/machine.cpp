@@ -37,7 +37,7 @@ constexpr std::array kSettings{
     Setting{"CUDA_SIM_HOST_PAGES", &sim_config::host_pages, 1, 1},
     Setting{"CUDA_SIM_FD_EXPORT", &sim_config::fd_export, 1, 1},
     Setting{"CUDA_SIM_PEER_ACCESS", &sim_config::peer_access, 1, 1},
-    Setting{"CUDA_SIM_STRICT_CAPTURE", &sim_config::strict_capture, 1, 1},
+    Setting{"CUDA_SIM_STRICT_CAPTURE", &sim_config::strict_capture, 0, 1},
     Setting{"CUDA_SIM_DRIVER_VERSION", &sim_config::driver_version, 13000, INT32_MAX},
     Setting{"CUDA_SIM_COMPUTE_CAPABILITY", &sim_config::compute_capability, 80, 999},
 };

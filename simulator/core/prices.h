@@ -1,13 +1,15 @@
-// The cost model of docs/simulator.md: what each driver call takes, by the size of its handle.
+// The cost model of docs/simulator.md. Each function adds a call's price to the modelled time.
 #pragma once
 
-#include <cstdint>
+#include "simulator/core/physical.h"
 
 namespace sim {
 
 enum class Cost { kCreate, kMap, kSetAccess, kUnmap, kRelease };
 
-// Adds the call's price to the modelled time.
-void charge(Cost cost, uint64_t handle_size);
+void charge(Cost cost, const Label& handle);
+// For allocating and freeing together, as they were measured.
+void charge_for_pinned(uint64_t size);
+void charge_for_memory_query();
 
 }  // namespace sim

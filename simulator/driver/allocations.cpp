@@ -25,8 +25,8 @@ uint64_t map_plain(const PhysicalRef& physical, Context& owner) {
   const uint64_t address = space.reserve(physical->label.size, config().granularity, 0, &owner);
   space.map(address, physical);
   space.set_access(address, owner.device, true, true);
-  charge(Cost::kMap, physical->label.size);
-  charge(Cost::kSetAccess, physical->label.size);
+  charge(Cost::kMap, physical->label);
+  charge(Cost::kSetAccess, physical->label);
   return address;
 }
 
@@ -45,11 +45,12 @@ Reservation& plain_at(uint64_t address, bool imported) {
 
 void free_plain(uint64_t address, bool imported) {
   wait_for_device(*plain_at(address, imported).owner);
-  const uint64_t size = plain_at(address, imported).size;  // The wait may have let another thread in.
+  plain_at(address, imported);  // The wait may have let another thread in.
+  const Label label = the<AddressSpace>().mappings.at(address).physical->label;
   the<AddressSpace>().expect_idle(address, "free");
   the<AddressSpace>().release(address);
-  charge(Cost::kUnmap, size);
-  charge(Cost::kRelease, size);
+  charge(Cost::kUnmap, label);
+  charge(Cost::kRelease, label);
 }
 
 CUresult allocate_pinned(Call call, void** address, size_t size) {
@@ -58,6 +59,7 @@ CUresult allocate_pinned(Call call, void** address, size_t size) {
     the<Captures>().forbid_unsafe_call();
     require(address != nullptr);
     *address = size == 0 ? nullptr : to_pointer(the<AddressSpace>().allocate_pinned(size));
+    charge_for_pinned(size);
   });
 }
 
@@ -85,6 +87,7 @@ SIM_EXPORT CUresult cuMemGetInfo_v2(size_t* available, size_t* total) {
     const int device = current_context().device;
     if (available != nullptr) *available = the<PhysicalMemory>().available(device);
     if (total != nullptr) *total = config().capacity;
+    charge_for_memory_query();
   });
 }
 
@@ -96,7 +99,7 @@ SIM_EXPORT CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
     require(size <= config().capacity, CUDA_ERROR_OUT_OF_MEMORY);
     const Label label{round_up(size, config().granularity), context.device, true, {}};
     *address = map_plain(the<PhysicalMemory>().create(label), context);
-    charge(Cost::kCreate, label.size);
+    charge(Cost::kCreate, label);
   });
 }
 

@@ -14,7 +14,9 @@ CUresult admit_call(Call call, Needs needs) {
 }
 
 CUresult refuse_call(Call call, CUresult error) {
-  if (error != CUDA_ERROR_OUT_OF_MEMORY && error != CUDA_ERROR_NOT_SUPPORTED) {
+  // A missing capability is not the caller's mistake. cuMemMap gives the same error for part of a handle.
+  const bool missing = error == CUDA_ERROR_NOT_SUPPORTED && call != Call("cuMemMap");
+  if (error != CUDA_ERROR_OUT_OF_MEMORY && !missing) {
     const char* name = "an unknown error";
     cuGetErrorName(error, &name);
     ++counters().rejected_calls;

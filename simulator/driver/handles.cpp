@@ -68,8 +68,9 @@ SIM_EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t siz
     begin_vmm_call();
     require(config().vmm == SIM_VMM_WORKS, CUDA_ERROR_NOT_SUPPORTED);
     require(handle != nullptr && flags == 0);
-    *handle = open_handle(the<PhysicalMemory>().create(label_for(size, out(properties))));
-    charge(Cost::kCreate, size);
+    const Label label = label_for(size, out(properties));
+    *handle = open_handle(the<PhysicalMemory>().create(label));
+    charge(Cost::kCreate, label);
   });
 }
 
@@ -77,7 +78,7 @@ SIM_EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return enter("cuMemRelease", [&] {
     begin_vmm_call();
     PhysicalMemory::Handle& found = find_handle(handle);
-    charge(Cost::kRelease, found.physical->label.size);
+    charge(Cost::kRelease, found.physical->label);
     if (--found.references == 0) the<PhysicalMemory>().handles.erase(handle);
   });
 }

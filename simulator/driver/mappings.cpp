@@ -9,10 +9,14 @@
 namespace sim {
 namespace {
 
-void require_inside_one_reservation(uint64_t address, uint64_t size) {
-  const auto* entry = holding(the<AddressSpace>().reservations, address);
-  require(entry != nullptr && entry->second.owner == nullptr);
-  require(size != 0 && size <= entry->first + entry->second.size - address);
+// The range may run on through adjacent reservations.
+void require_reserved(uint64_t address, uint64_t size) {
+  require(size != 0);
+  for (uint64_t covered = 0; covered < size;) {
+    const auto* entry = holding(the<AddressSpace>().reservations, address + covered);
+    require(entry != nullptr && entry->second.owner == nullptr);
+    covered = entry->first + entry->second.size - address;
+  }
 }
 
 bool is_unmapped(uint64_t address, uint64_t size) {
@@ -28,7 +32,7 @@ struct Tile {
 
 // The mappings of a range, which must consist of whole, adjacent ones.
 std::vector<Tile> tiles_of(uint64_t address, uint64_t size) {
-  require_inside_one_reservation(address, size);
+  require_reserved(address, size);
   const auto& mappings = the<AddressSpace>().mappings;
   std::vector<Tile> tiles;
   const uint64_t end = address + size;
@@ -71,8 +75,9 @@ SIM_EXPORT CUresult cuMemAddressReserve(CUdeviceptr* address, size_t size, size_
 SIM_EXPORT CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
   return enter("cuMemAddressFree", [&] {
     begin_vmm_call();
-    require_inside_one_reservation(address, size);
-    require(holding(the<AddressSpace>().reservations, address)->second.size == size);
+    require_reserved(address, size);
+    const auto& [start, reservation] = *holding(the<AddressSpace>().reservations, address);
+    require(start == address && reservation.size == size);
     require(is_unmapped(address, size));
     the<AddressSpace>().release(address);
   });
@@ -83,11 +88,12 @@ SIM_EXPORT CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
   return enter("cuMemMap", [&] {
     begin_vmm_call();
     const PhysicalRef& physical = find_handle(handle).physical;
-    require(offset == 0 && flags == 0 && size == physical->label.size && is_granular(address));
-    require_inside_one_reservation(address, size);
+    require(flags == 0 && size <= physical->label.size && is_granular(address));
+    require_reserved(address, size);
+    require(offset == 0 && size == physical->label.size, CUDA_ERROR_NOT_SUPPORTED);
     require(is_unmapped(address, size));
     the<AddressSpace>().map(address, physical);
-    charge(Cost::kMap, size);
+    charge(Cost::kMap, physical->label);
   });
 }
 
@@ -107,7 +113,7 @@ SIM_EXPORT CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmem
                                        access.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE,
                                        access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
       }
-      charge(Cost::kSetAccess, tile.label->size);
+      charge(Cost::kSetAccess, *tile.label);
     }
   });
 }
@@ -115,10 +121,10 @@ SIM_EXPORT CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmem
 SIM_EXPORT CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
   return enter("cuMemUnmap", [&] {
     begin_vmm_call();
-    the<Captures>().forbid_in_own_capture();
+    if (config().strict_capture != 0) the<Captures>().forbid_in_own_capture();
     for (const Tile& tile : tiles_of(address, size)) {
       the<AddressSpace>().expect_idle(tile.address, "unmap");
-      charge(Cost::kUnmap, tile.label->size);
+      charge(Cost::kUnmap, *tile.label);
       the<AddressSpace>().unmap(tile.address);
     }
   });

@@ -40,7 +40,14 @@ def bench(run_repage, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mixed(bench):
-    return bench("--card", " 1100 mib", "graph_sage", **{"holes|$x$": HOLES, "handed": HANDED_OVER})
+    return bench(
+        "--card",
+        " 1100 mib",
+        "--prices",
+        "published",
+        "graph_sage",
+        **{"holes|$x$": HOLES, "handed": HANDED_OVER},
+    )
 
 
 def test_peak_held_and_the_smallest_card(mixed):

@@ -1,8 +1,14 @@
 """Runs each check of repage._torch.checks, where the assertions are. What it returns are its figures."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from repage._check import catalogue, session
+
+# The report of `repage check --all` on an H100, at commit 0951fc8.
+H100 = json.loads(Path(__file__).with_name("h100.json").read_text())["checks"]
 
 
 @pytest.fixture(scope="module")
@@ -12,8 +18,10 @@ def perform(machine):
 
 
 @pytest.mark.parametrize("check", catalogue.names())
-def test_check(check, perform, figures):
+def test_check(check, machine, perform, figures):
     outcome = figures[check] = perform(check)
     if "skipped" in outcome:
         pytest.skip(f"{check} {outcome['skipped']}")
     assert "error" not in outcome, outcome["error"]
+    if machine.rehearsal and ".open_" in check and check in H100:
+        assert outcome == H100[check]

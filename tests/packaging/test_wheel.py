@@ -137,6 +137,6 @@ def test_a_job_is_recorded_and_replayed_at_the_prices_of_a_check(installed):
     ).stdout
     assert "prices are from a rehearsal" in printed
     report = json.loads((installed.folder / "repage-bench.json").read_text())
-    (_, create, map_, set_access, _, _), _ = report["prices"]["rows"]
+    (_, create, map_, set_access, _, _), *_ = report["prices"]["rows"]
     assert len({create, map_, set_access}) > 1
     assert report["traces"][0]["allocators"]["repage"]["room"]["completed"]

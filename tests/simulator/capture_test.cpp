@@ -8,6 +8,11 @@ class Capture : public Device {
  protected:
   void SetUp() override {
     Device::SetUp();
+    set_strict(true);
+  }
+
+  void set_strict(bool strict) {
+    set(&sim_config::strict_capture, strict);
     stream_ = new_stream();
     address_ = map(create());
   }
@@ -121,6 +126,11 @@ TEST_F(Capture, UnsafeCallsNeedRelaxedMode) {
     EXPECT_OK(capture(succeeds, CU_STREAM_CAPTURE_MODE_RELAXED));
     EXPECT_OK(capture([&] { in_thread(succeeds); }, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
   }
+}
+
+TEST_F(Capture, ByDefaultPagesAreMappedAndUnmappedInItAsOnAnH100) {
+  set_strict(sim_default_config().strict_capture != 0);
+  EXPECT_OK(capture([&] { EXPECT_OK(cuMemUnmap(map(create()), kPage)); }));
 }
 
 TEST_F(Capture, TheLegacyStreamMayNotMeetABlockingCapture) {

@@ -7,15 +7,14 @@ using Memory = Device;
 using Accounts = Device;
 using Faults = Device;
 
-TEST_F(Memory, MapsOnlyWholeHandlesAtFreeGranularAddressesOfOneReservation) {
+TEST_F(Memory, MapsOnlyWholeHandlesAtFreeGranularReservedAddresses) {
   EXPECT_EQ(try_create(kMiB), CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(try_create(0), CUDA_ERROR_INVALID_VALUE);
   const Handle handle = create(2 * kPage);
   const CUdeviceptr base = reserve(4 * kPage);
-  reserve(4 * kPage, base + 4 * kPage);
   EXPECT_EQ(cuMemMap(base + kMiB, 2 * kPage, 0, handle, 0), CUDA_ERROR_INVALID_VALUE);
-  EXPECT_EQ(cuMemMap(base, kPage, 0, handle, 0), CUDA_ERROR_INVALID_VALUE);
-  EXPECT_EQ(cuMemMap(base, kPage, kPage, handle, 0), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(cuMemMap(base, kPage, 0, handle, 0), CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(cuMemMap(base, kPage, kPage, handle, 0), CUDA_ERROR_NOT_SUPPORTED);
   EXPECT_EQ(cuMemMap(base + 3 * kPage, 2 * kPage, 0, handle, 0), CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(cuMemMap(kPage, 2 * kPage, 0, handle, 0), CUDA_ERROR_INVALID_VALUE);
   EXPECT_OK(cuMemMap(base + kPage, 2 * kPage, 0, handle, 0));
@@ -23,6 +22,18 @@ TEST_F(Memory, MapsOnlyWholeHandlesAtFreeGranularAddressesOfOneReservation) {
   EXPECT_EQ(cuMemMap(base + 2 * kPage, 2 * kPage, 0, handle, 0), CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(sim_read_counters().rejected_calls, 9U);
   EXPECT_STREQ(sim_last_rejection(), "cuMemMap: CUDA_ERROR_INVALID_VALUE");
+}
+
+TEST_F(Memory, AHandleMayLieAcrossAdjacentReservations) {
+  const CUdeviceptr base = reserve(kPage);
+  ASSERT_EQ(reserve(kPage, base + kPage), base + kPage);
+  EXPECT_OK(cuMemMap(base, 2 * kPage, 0, create(2 * kPage), 0));
+  EXPECT_OK(allow(base, 2 * kPage));
+  EXPECT_EQ(load(base + kPage), 0U);
+  EXPECT_EQ(cuMemAddressFree(base + kPage, kPage), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuMemUnmap(base, 2 * kPage));
+  EXPECT_EQ(cuMemAddressFree(base, 2 * kPage), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuMemAddressFree(base + kPage, kPage));
 }
 
 TEST_F(Memory, UnmapAndAccessTakeWholeAdjacentMappings) {
@@ -161,20 +172,20 @@ TEST_F(Accounts, CapacityIsSharedWithAnotherProcess) {
   EXPECT_EQ(sim_read_counters().peak_device_bytes, 61 * kPage);
 }
 
-TEST_F(Accounts, TimeFollowsTheModel) {
+TEST_F(Accounts, TimeFollowsThePricesOfAnH100) {
   const Handle handle = create();
   const CUdeviceptr address = map(handle);
-  EXPECT_DOUBLE_EQ(sim_read_counters().modelled_us, 29 + 2 + 38);
+  EXPECT_NEAR(sim_read_counters().modelled_us, 11.7 + 7.7 + 25.7, 0.2);
   EXPECT_OK(cuMemUnmap(address, kPage));
   EXPECT_OK(cuMemRelease(handle));
-  EXPECT_DOUBLE_EQ(sim_read_counters().modelled_us, 69 + 34 + 23);
+  EXPECT_NEAR(sim_read_counters().modelled_us, 45.2 + 23.5 + 12.2, 0.2);
   EXPECT_EQ(sim_calls("cuMemMap"), 1U);
 
   sim_reset_counters();
   CUdeviceptr plain = 0;
-  EXPECT_OK(cuMemAlloc(&plain, 66 * kMiB));
+  EXPECT_OK(cuMemAlloc(&plain, 64 * kMiB));
   EXPECT_OK(cuMemFree(plain));
-  EXPECT_DOUBLE_EQ(sim_read_counters().modelled_us, 2 * 126);
+  EXPECT_NEAR(sim_read_counters().modelled_us, 11.4 + 7.7 + 40.8 + 30.9 + 44.0, 0.2);
   EXPECT_EQ(sim_read_counters().device_syncs, 1U);
   EXPECT_EQ(sim_calls(nullptr), 2U);
 }

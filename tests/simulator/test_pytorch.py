@@ -31,7 +31,6 @@ def seen(request, run_python):
         devices=2,
         schedule="late",
         collect=1,
-        strict_capture=not expandable,
     )
     return json.loads(done.stdout)
 

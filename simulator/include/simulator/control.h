@@ -46,7 +46,7 @@ typedef struct sim_config {
   uint64_t host_pages;         /* 0: no HOST_NUMA or HOST handles. */
   uint64_t fd_export;          /* 0: no exportable handles. */
   uint64_t peer_access;        /* 0: devices cannot reach each other's memory. */
-  uint64_t strict_capture;     /* 0: creating and mapping pages in a capture needs no relaxed mode. */
+  uint64_t strict_capture;     /* 1: in a capture, mapping needs relaxed mode and unmapping is refused. */
   uint64_t driver_version;     /* Default 13000. */
   uint64_t compute_capability; /* Major * 10 + minor. Default 80. */
 } sim_config;
@@ -108,8 +108,9 @@ typedef struct sim_counters {
   uint64_t event_syncs;  /* cuEventSynchronize. */
   uint64_t event_waits;  /* cuStreamWaitEvent. */
   uint64_t kernels;
-  uint64_t rejected_calls; /* Errors other than injected ones, NOT_READY, OUT_OF_MEMORY and NOT_SUPPORTED. */
-  uint64_t device_bytes;   /* Physical memory of this process, over all devices. */
+  uint64_t
+      rejected_calls;    /* Errors other than injected ones, NOT_READY, OUT_OF_MEMORY and missing features. */
+  uint64_t device_bytes; /* Physical memory of this process, over all devices. */
   uint64_t peak_device_bytes;
   uint64_t host_bytes; /* Host pages from cuMemCreate. */
   uint64_t peak_host_bytes;

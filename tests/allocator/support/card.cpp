@@ -25,6 +25,7 @@ sim_config card_of(size_t capacity) {
   card.schedule = SIM_SCHEDULE_LATE;
   card.collect = 1;
   card.deadlock_ms = 100;
+  card.strict_capture = 1;  // CUDA's documentation does not promise what an H100 allows in a capture.
   return card;
 }
 

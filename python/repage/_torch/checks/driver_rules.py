@@ -1,7 +1,7 @@
 """The driver's rules. Those that Repage relies on are asserted.
 
-CUDA's documentation leaves the `open_` ones open, and the simulator refuses them. Their figure is the
-driver's answer, and either answer passes on a GPU.
+CUDA's documentation leaves the `open_` ones open, so their figure is the driver's answer, and either
+answer passes. The simulator answers as an H100 did.
 """
 
 import ctypes
@@ -14,17 +14,11 @@ from repage._check.forks import Skip
 from repage._torch.checks.support.common import (
     LONG_KERNEL_CYCLES,
     MIB,
-    REHEARSAL,
     needs_host_pages,
     outlasts_a_kernel,
 )
 from repage._torch.checks.support.driver import HOST_NUMA, NON_BLOCKING, Driver, answer
 from repage._torch.checks.support.tensors import block, holds, pattern
-
-
-def _open_point(found: str) -> str:
-    assert not (REHEARSAL and found == "works")
-    return found
 
 
 def _round_trip(
@@ -131,9 +125,7 @@ def freeing_pinned_memory_waits_for_other_streams() -> None:
 def open_legacy_ipc_of_paged_memory() -> str:
     driver = Driver()
     address = driver.show(driver.create(driver.page), driver.page)
-    return _open_point(
-        answer(lambda: driver.call("cuIpcGetMemHandle", ctypes.create_string_buffer(64), address))
-    )
+    return answer(lambda: driver.call("cuIpcGetMemHandle", ctypes.create_string_buffer(64), address))
 
 
 def _during_a_capture(action: Callable[[], Any], mode: str) -> str:
@@ -180,28 +172,24 @@ def a_relaxed_free_of_pinned_memory_spares_the_capture_of_another_thread() -> No
 
 def open_asking_a_capturing_stream_for_its_id() -> str:
     driver = Driver()
-    return _open_point(
-        _during_a_capture(lambda: driver.stream_id(torch.cuda.current_stream().cuda_stream), "relaxed")
-    )
+    return _during_a_capture(lambda: driver.stream_id(torch.cuda.current_stream().cuda_stream), "relaxed")
 
 
 def open_mapping_in_a_strict_capture() -> str:
     driver = Driver()
-    return _open_point(
-        _during_a_capture(lambda: driver.show(driver.create(driver.page), driver.page), "global")
-    )
+    return _during_a_capture(lambda: driver.show(driver.create(driver.page), driver.page), "global")
 
 
 def open_unmapping_in_a_capture() -> str:
     driver = Driver()
     address = driver.show(driver.create(driver.page), driver.page)
-    return _open_point(_during_a_capture(lambda: driver.unmap(address, driver.page), "relaxed"))
+    return _during_a_capture(lambda: driver.unmap(address, driver.page), "relaxed")
 
 
 def open_mapping_a_prefix_of_a_handle() -> str:
     driver = Driver()
     handle = driver.create(2 * driver.page)
-    return _open_point(answer(lambda: driver.show(handle, driver.page)))
+    return answer(lambda: driver.show(handle, driver.page))
 
 
 def open_mapping_across_two_reservations() -> str:
@@ -213,4 +201,4 @@ def open_mapping_across_two_reservations() -> str:
     if upper != lower + half:
         raise Skip("needs adjacent reservations, which the driver did not give")
     handle = driver.create(2 * driver.page)
-    return _open_point(answer(lambda: driver.map(upper - driver.page, 2 * driver.page, handle)))
+    return answer(lambda: driver.map(upper - driver.page, 2 * driver.page, handle))

@@ -1,5 +1,6 @@
-"""Each driver call's latency by handle size, beside the cost model of docs/simulator.md."""
+"""Each driver call's latency by handle size. `repage bench --prices` models driver time with these."""
 
+import ctypes
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -7,17 +8,16 @@ from typing import Any
 
 import torch
 
-from repage import _simulator
-from repage._torch.checks.support.common import MIB, REHEARSAL, needs_host_pages, outlasts_a_kernel, sized
+from repage._torch.checks.support.common import MIB, needs_host_pages, outlasts_a_kernel
 from repage._torch.checks.support.driver import Driver
 
-MODELLED_US = {"create": 29, "map": 2, "set_access": 38, "unmap": 34, "release": 23}
-SIZES_MIB = sized((2, 4, 8, 16, 32, 64, 128, 256, 1024), (2, 64))
-REPEATS = sized(15, 3)
+CALLS = ("create", "map", "set_access", "unmap", "release")
+SIZES_MIB = (2, 4, 8, 16, 32, 64, 128, 256, 1024)
+REPEATS = 15
 
 
-def _modelled(call: str, size: int) -> float:
-    return MODELLED_US[call] * (1 + (size / MIB - 2) / 64)
+def _summary(times: list[float]) -> dict[str, float]:
+    return {"median_us": statistics.median(times), "worst_us": max(times)}
 
 
 def _life_of_a_handle(driver: Driver, address: int, size: int, host: bool = False) -> Iterator[str]:
@@ -45,22 +45,13 @@ def _table(
             before_each()
             for call in _life_of_a_handle(driver, address, size, host):
                 took[call].append(driver.last_call_us)
-        for call, times in took.items():
-            row = {"call": call, "handle_mib": size // MIB, "modelled_us": _modelled(call, size)}
-            rows.append(row | {"median_us": statistics.median(times), "worst_us": max(times)})
+        rows += [{"call": call, "handle_mib": size // MIB} | _summary(times) for call, times in took.items()]
     assert rows
     return rows
 
 
 def device_pages() -> list[dict[str, Any]]:
-    rows = _table(SIZES_MIB)
-    if REHEARSAL:  # the model here is the simulator's
-        driver = Driver()
-        _simulator.reset_counters()
-        list(_life_of_a_handle(driver, driver.reserve(64 * MIB), 64 * MIB))
-        expected = sum(row["modelled_us"] for row in rows if row["handle_mib"] == 64)
-        assert abs(_simulator.counters().modelled_us - expected) < 0.01
-    return rows
+    return _table(SIZES_MIB)
 
 
 def device_pages_while_a_kernel_runs() -> list[dict[str, Any]]:
@@ -75,10 +66,10 @@ def device_pages_while_a_kernel_runs() -> list[dict[str, Any]]:
 
 def calls_that_wait_for_kernels() -> dict[str, bool]:
     """For each call: does it return only after a kernel has ended that never touches the handle?"""
-    driver, waited = Driver(), dict.fromkeys(MODELLED_US, False)
+    driver, waited = Driver(), dict.fromkeys(CALLS, False)
     for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
         life = _life_of_a_handle(driver, driver.reserve(driver.page), driver.page)
-        for call in MODELLED_US:
+        for call in CALLS:
             waited[call] |= outlasts_a_kernel(life.__next__, stream)
             stream.synchronize()
     return waited
@@ -87,3 +78,29 @@ def calls_that_wait_for_kernels() -> dict[str, bool]:
 def host_pages() -> list[dict[str, Any]]:
     needs_host_pages()
     return _table(SIZES_MIB[:6], host=True)
+
+
+def pinned_memory() -> list[dict[str, Any]]:
+    """Repage frees a small pinned allocation to wait for the device, and sleep copies to large ones."""
+    driver = Driver()
+
+    def allocate_and_free(size: int) -> float:
+        address = driver.result("cuMemHostAlloc", size, 0)
+        allocating_us = driver.last_call_us
+        driver.call("cuMemFreeHost", address)
+        return allocating_us + driver.last_call_us
+
+    return [
+        {"call": "allocate_and_free", "mib": size // MIB}
+        | _summary([allocate_and_free(size) for _ in range(REPEATS)])
+        for size in (1, 64 * MIB)
+    ]
+
+
+def memory_query() -> dict[str, float]:
+    """cuMemGetInfo."""
+    driver, times = Driver(), []
+    for _ in range(REPEATS):
+        driver.result("cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
+        times.append(driver.last_call_us)
+    return _summary(times)
