@@ -164,20 +164,6 @@ REPAGE_API int repage_adapter_holders_at_peak(int device, const repage::adapter:
   });
 }
 
-// ---- SIGTERM: see history/termination.h ----
-
-REPAGE_API int repage_adapter_before_sigterm(void (*last_words)()) {
-  return attempt([&] { repage::adapter::Termination::set_last_words(last_words); });
-}
-
-REPAGE_API int repage_adapter_catch_sigterm() {
-  return attempt(repage::adapter::Termination::catch_if_fatal);
-}
-
-REPAGE_API int repage_adapter_await_sigterm() {
-  return attempt(repage::adapter::Termination::await_if_caught);
-}
-
 // ---- Settings, statistics and regions ----
 
 // Takes the text of a change to PyTorch's allocator settings, on a torch that has no C++ hook for that.
@@ -194,6 +180,14 @@ REPAGE_API int repage_adapter_stats(int device, const char** json) {
     // Another library may have used the device before PyTorch has.
     if (repage_allocator* core = repage_fw_existing_allocator(device))
       check(repage_format_stats(core, REPAGE_FORMAT_JSON, json));
+  });
+}
+
+// Calls no driver. It leaves `stats` as it is for a device that has not been opened.
+REPAGE_API int repage_adapter_peek_stats(int device, repage_stats* stats) {
+  return attempt([&] {
+    if (repage_allocator* core = repage_fw_existing_allocator(device))
+      check(repage_fw_peek_stats(core, stats));
   });
 }
 

@@ -20,17 +20,15 @@ KILLED = -signal.SIGTERM
 EXIT_CODES = {
     "default": KILLED,
     "stuck_outside_python": KILLED,
-    "about_to_exit": KILLED,
-    "restored_default": KILLED,
     "chained_by_a_native_handler": KILLED,
+    "killed_outright": -signal.SIGKILL,
     "set_before_torch": 6,
     "exits": 7,
-    "sends_it_again": KILLED,
-    "goes_on_under_asyncio": 0,
-    "ignores": 0,
-    "stops_its_own_child": signal.SIGTERM,
+    "joins_its_threads_and_waits_for_the_signal": 0,
+    "learns_its_rank_late": 0,
     "runs_out_of_memory": 1,
 }
+EXITING = [name for name, code in EXIT_CODES.items() if code >= 0 and name != "set_before_torch"]
 
 
 class Page(HTMLParser):
@@ -55,10 +53,10 @@ def job(run_repage, tmp_path_factory):
     folder = tmp_path_factory.mktemp("endings")
     (folder / "run.html").write_text("<!-- repage run 0123456789abcdef, process 1 -->\nof an earlier job")
     options = ["--summary", "--report", "run.html"]
-    done = run_repage("run", *options, JOBS / "endings.py", *EXIT_CODES, "holds_the_gil", cwd=folder)
-    texts = [path.read_text() for path in folder.iterdir()]
+    done = run_repage("run", *options, JOBS / "endings.py", *EXIT_CODES, cwd=folder)
+    texts = [path.read_text() for path in folder.glob("*.html")]
     pages = {int(re.search(r"process (\d+)", text)[1]): Page(text) for text in texts}
-    assert 1 not in pages
+    assert 1 not in pages and len(texts) == len(EXIT_CODES) and (folder / "run.rank5.html").exists()
     return done.stderr, {
         name: (code, pages.get(pid)) for name, (pid, code) in json.loads(done.stdout).items()
     }
@@ -69,17 +67,29 @@ def test_each_ending_keeps_its_exit_code_and_leaves_a_page(ending, job):
     code, written = job[1][ending]
     assert code == EXIT_CODES[ending]
     assert re.search(r"endings\.py:\d+\| \|in take\|", written.text)
-    assert ("Got SIGTERM" in written.text) == (
-        ending not in ("ignores", "stops_its_own_child", "runs_out_of_memory")
-    )
+    assert ("Still running, or killed" in written.text) == (ending not in EXITING)
 
 
-def test_each_ending_prints_one_summary(job):
-    assert len(re.findall("^repage: GPU 0: peak live", job[0], re.MULTILINE)) == len(EXIT_CODES)
+def test_each_process_that_exits_prints_one_summary(job):
+    assert len(re.findall("^repage: .*GPU 0: peak live", job[0], re.MULTILINE)) == len(EXITING)
 
 
-def test_sigterm_ends_a_process_that_cannot_write(job):
-    assert job[1]["holds_the_gil"][0] == KILLED
+def test_pages_written_during_a_capture_leave_it_valid(run_repage, tmp_path):
+    program = """if True:
+        import pathlib, time, torch
+        source, side, graph = torch.empty(1 << 20, device="cuda"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        used = source.clone()
+        used.record_stream(side)
+        with torch.cuda.graph(graph):
+            del used
+            kept = torch.empty(77 << 20, dtype=torch.uint8, device="cuda")
+            page = pathlib.Path("run.html")
+            while not page.exists() or "77.00 MiB" not in page.read_text():
+                time.sleep(0.02)
+            source.clone()
+        graph.replay()
+    """
+    assert "cannot" not in run_repage("run", "--report", "run.html", "-c", program, cwd=tmp_path).stderr
 
 
 def test_a_workers_error_has_the_breakdown_and_the_commands_advice(job):

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
@@ -47,6 +48,9 @@ class Levels {
     start_ = Clock::now();
     std::atexit([] { exiting_ = true; });
     std::thread([this] {
+      sigset_t signals;  // they are for the program's own threads
+      sigfillset(&signals);
+      pthread_sigmask(SIG_BLOCK, &signals, nullptr);
       for (; !exiting_; std::this_thread::sleep_for(kIdleSampling)) sample(0);
     }).detach();
   }

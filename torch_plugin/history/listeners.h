@@ -8,7 +8,6 @@
 #include "holders.h"
 #include "levels.h"
 #include "tap.h"
-#include "termination.h"
 
 namespace repage::adapter {
 
@@ -33,7 +32,6 @@ class Listeners {
     devices_.push_back(&device);
     connect();
     if (reporting_) device.levels.start();
-    Termination::on_device_opened();
   }
 
   // Records levels and holders for the rest of the process. Call it before any device is opened.

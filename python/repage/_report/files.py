@@ -32,7 +32,7 @@ def request(name: str) -> dict[str, str]:
         raise Fault(f"The report cannot be written to {name!r}, which is a folder.")
     if not path.parent.is_dir():
         raise Fault(f"The report cannot be written: there is no folder {str(path.parent)!r}.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    if not all(os.access(it, os.W_OK) for it in (path, path.resolve().parent) if it.exists()):
         raise Fault(f"The report cannot be written to {name!r}: permission denied.")
     return {_VARIABLE: f"{os.urandom(8).hex()}:{path}"}
 
@@ -50,26 +50,45 @@ def rank(environment: Mapping[str, str]) -> int | None:
     return None
 
 
-def write(destination: Destination, page: str) -> Path:
-    """Writes run.html, or run.rank3.html. If another process of the job has that, it is run.pid4711.html."""
-    path = destination.path
-    if (number := rank(os.environ)) is not None:
-        path = path.with_stem(f"{path.stem}.rank{number}")
-    if not _write_unless_taken(path, destination.job, page):
-        path = path.with_stem(f"{path.stem}.pid{os.getpid()}")
-        _write_unless_taken(path, destination.job, page)
-    return path
+class PageFile:
+    """This process's page: run.html, or run.rank3.html. If another of the job has that, run.pid4711.html."""
 
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._of_this_job = f"<!-- repage run {destination.job}, process ".encode()
+        self._signature = self._of_this_job + f"{os.getpid()} -->\n".encode()
+        self._path: Path | None = None
+        self._rank: int | None = None  # for which that path was chosen
 
-def _write_unless_taken(path: Path, job: str, page: str) -> bool:
-    of_this_job = f"<!-- repage run {job}, process ".encode()
-    signature = of_this_job + f"{os.getpid()} -->\n".encode()
-    with open(path, "a+b") as file:
-        fcntl.lockf(file, fcntl.LOCK_EX)
-        file.seek(0)
-        first_line = file.readline(len(signature))
-        if first_line.startswith(of_this_job) and first_line != signature:
-            return False
-        file.truncate(0)
-        file.write(signature + page.encode(errors="backslashreplace"))
-    return True
+    def write(self, page: str) -> Path:
+        """Replaces the page in one step, so that neither a reader nor a kill finds half of it."""
+        number = rank(os.environ)
+        if self._path is None or number != self._rank:  # a script may set its rank after CUDA has started
+            if self._path is not None:
+                self._path.unlink(missing_ok=True)
+            self._path, self._rank = self._choose_path(number), number
+        target = self._path.resolve()
+        draft = target.with_name(f".{target.name}.part")
+        try:
+            draft.write_bytes(self._signature + page.encode(errors="backslashreplace"))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        return self._path
+
+    def _choose_path(self, number: int | None) -> Path:
+        path = self._destination.path
+        if number is not None:
+            path = path.with_stem(f"{path.stem}.rank{number}")
+        return path if self._claim(path) else path.with_stem(f"{path.stem}.pid{os.getpid()}")
+
+    def _claim(self, path: Path) -> bool:
+        with open(path, "a+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX)
+            file.seek(0)
+            first_line = file.readline(len(self._signature))
+            if first_line.startswith(self._of_this_job):
+                return first_line == self._signature
+            file.truncate(0)
+            file.write(self._signature)
+        return True

@@ -45,8 +45,8 @@ def render(run: Run) -> str:
 def _badges(run: Run) -> Iterator[str]:
     if run.error_was_shown:
         yield '<span class="badge">Out of memory</span>'
-    if run.terminated:
-        yield '<span class="badge">Got SIGTERM</span>'
+    if not run.finished:
+        yield '<span class="badge">Still running, or killed</span>'
 
 
 def _error(run: Run) -> str:

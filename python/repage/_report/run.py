@@ -48,7 +48,7 @@ class Run(NamedTuple):
     program: str
     rank: int | None
     written: datetime.datetime
-    terminated: bool
+    finished: bool  # otherwise the process was still running
     error: str  # the latest out-of-memory error, if any
     error_was_shown: bool  # rather than caught
     devices: Sequence[Device]

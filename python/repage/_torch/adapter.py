@@ -56,14 +56,25 @@ def stats(device: int) -> dict[str, int]:
 
 
 def stats_of_used_devices() -> dict[int, dict[str, int]]:
-    """By device, for those that were asked for memory. It is safe at exit, and never starts CUDA."""
+    """By device, for those that were asked for memory.
+
+    It calls no driver, so it is safe at exit and while another thread captures a graph. The price is that
+    `pending_bytes` may count frees that have completed.
+    """
     if not _installed:
         return {}
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    every = {device: stats(device) for device in range(count)}
+    every = {device: _peek_stats(device) for device in range(count)}
     return {device: it for device, it in every.items() if it["allocations"] or it["failed_requests"]}
+
+
+def _peek_stats(device: int) -> dict[str, int]:
+    names = list(_stats.zeros())
+    struct = (ctypes.c_uint64 * (1 + len(names)))()  # repage_stats, which starts with its size
+    _call("peek_stats", device, struct)
+    return dict(zip(names, struct[1:], strict=True))
 
 
 def _pass_on_torch_settings() -> None:

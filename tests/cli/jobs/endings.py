@@ -1,6 +1,6 @@
 """Forks a worker for each way in which a process can end, and prints {name: [its pid, its exit code]}."""
 
-import asyncio
+import _signal
 import atexit
 import ctypes
 import faulthandler
@@ -9,9 +9,12 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
+from pathlib import Path
 
 signal.signal(signal.SIGTERM, early_handler := lambda *_: os._exit(6))
+set_handler = _signal.signal
 
 import torch  # noqa: E402
 
@@ -37,22 +40,16 @@ def default(ready):
         take(1)
 
 
-def stuck_outside_python(ready, library=ctypes.CDLL):
-    libc, mutex = library(None), ctypes.create_string_buffer(64)
+def stuck_outside_python(ready):
+    libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
     libc.pthread_mutex_lock(mutex)
     ready()
     libc.pthread_mutex_lock(mutex)
 
 
-def about_to_exit(ready):
-    os.kill(os.getpid(), signal.SIGTERM)
-    ready()
-
-
-def restored_default(ready):
-    handle(print)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    default(ready)
+def killed_outright(ready):
+    handle(lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    set_before_torch(ready)
 
 
 def chained_by_a_native_handler(ready):
@@ -70,46 +67,19 @@ def exits(ready):
     set_before_torch(ready)
 
 
-def sends_it_again(ready):
-    def handler(number, _):
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-        os._exit(1)
-
-    handle(handler)
-    set_before_torch(ready)
-
-
-def goes_on_under_asyncio(ready):
-    async def serve():
-        stop = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        ready()
-        await stop.wait()
-
-    asyncio.run(serve())
-
-
-def ignores(ready):
-    handle(signal.SIG_IGN)
-    os.kill(os.getpid(), signal.SIGTERM)
+def joins_its_threads_and_waits_for_the_signal(ready):
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     ready()
+    while not signal.sigpending():
+        time.sleep(0.01)
 
 
-def stops_its_own_child(ready):
-    child = context.Process(target=time.sleep, args=[300])
-    child.start()
-    child.terminate()
-    child.join()
+def learns_its_rank_late(ready):
     handle(signal.SIG_IGN)
     ready()
-    sys.exit(-child.exitcode)
-
-
-def holds_the_gil(ready):
-    sys.setswitchinterval(1000)
-    ctypes.PyDLL(None).kill(os.getpid(), signal.SIGTERM)
-    stuck_outside_python(lambda: None, ctypes.PyDLL)
+    os.environ.update(RANK="5", WORLD_SIZE="8")
 
 
 def runs_out_of_memory(ready):
@@ -125,10 +95,18 @@ def runs_out_of_memory(ready):
     take(1 << 20)
 
 
+def has_a_page():
+    pages = (path.read_text() for path in Path().glob("*.html"))
+    return any(f"process {os.getpid()} " in text and "in take<" in text for text in pages)
+
+
 def work(ending, ready):
+    assert _signal.signal is set_handler
     if ending is not set_before_torch:
         assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is early_handler
     _kept = take(3)
+    while not has_a_page():
+        time.sleep(0.02)
     ending(ready)
 
 
