@@ -210,6 +210,10 @@ REPAGE_API int repage_adapter_newest_graph(int64_t* number) {
   });
 }
 
+REPAGE_API int repage_adapter_nccl_graph_register_was_off(int* off) {
+  return attempt([&] { *off = requests->nccl_graph_register_off ? 1 : 0; });
+}
+
 REPAGE_API int repage_adapter_leave() { return attempt(repage::adapter::Regions::leave); }
 
 REPAGE_API int repage_adapter_sleep(const char* tag, int discard) {

@@ -15,6 +15,8 @@ class StartupMethods : public cca::CUDAAllocator {
     const TorchSettings settings;
     const auto memory_fraction = settings.memory_fraction();
     settings.say_which_are_not_needed();
+    requests->plain_demands.on_environment(settings);
+    requests->nccl_graph_register_off = TorchSettings::nccl_graph_register_is_off();
     all_plain_ = settings.nccl_registers_everything();
     if (all_plain_) {
       check(repage_configure(nullptr, "vmm:off"));

@@ -131,7 +131,9 @@ struct Key {
   bool (*assign)(Settings&, Text);
 };
 
-constexpr std::array<Key, 8> kKeys{{
+constexpr std::array<Key, 9> kKeys{{
+    {"fraction", "a share of the card such as 80%, a size such as 20GiB, or none",
+     [](Settings& s, Text v) { return assign_amount(s.fraction, v, "none"); }},
     {"headroom", "a size such as 512MiB, a share of the card such as 2%, or auto",
      [](Settings& s, Text v) { return assign_amount(s.headroom, v, "auto"); }},
     {"limit", "a size such as 20GiB, a share of the card such as 80%, or none",

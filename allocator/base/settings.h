@@ -15,6 +15,11 @@ struct Amount {
   size_t of(size_t card) const { return bytes + static_cast<size_t>(share * static_cast<double>(card)); }
 };
 
+// An upper bound in bytes, where unset means none.
+inline size_t bound(const std::optional<Amount>& amount, size_t card) {
+  return amount ? amount->of(card) : kUnlimited;
+}
+
 enum class VmmMode : uint8_t { kAuto, kOn, kOff };
 
 enum class StreamMode : uint8_t { kAuto, kSeparate, kShared };
@@ -22,6 +27,7 @@ enum class StreamMode : uint8_t { kAuto, kSeparate, kShared };
 // docs/settings.md describes each.
 struct Settings {
   std::optional<Amount> limit;
+  std::optional<Amount> fraction;  // the framework's own limit, which cannot lift `limit`
   std::optional<Amount> headroom;  // unset: auto
   std::optional<double> slack;     // unset: auto
   size_t spill = 0;

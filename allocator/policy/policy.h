@@ -22,7 +22,9 @@ class Policy {
 
   // ---- How much may be taken ----
 
-  size_t limit() const { return settings_.limit ? settings_.limit->of(capacity_) : kUnlimited; }
+  size_t limit() const {
+    return std::min(bound(settings_.limit, capacity_), bound(settings_.fraction, capacity_));
+  }
   size_t headroom() const;
   // More device memory, when the driver has `free` bytes: within the limit, and leaving the headroom.
   size_t room_on_device(size_t free, size_t held) const;

@@ -38,16 +38,27 @@ std::string spill_advice(const Shortage& shortage, repage_fw_reader reader) {
                 " to take what the host can spare.");
 }
 
+// Names `limit`, the memory fraction, or both if neither leaves room for the request.
+std::string limit_advice(const Shortage& shortage, repage_fw_reader reader) {
+  const size_t needed = shortage.limit + shortage.account.shortfall;
+  std::string text;
+  if (const size_t limit = bound(shortage.settings.limit, shortage.account.total); limit < needed)
+    text = concat("Raise the limit of ", Bytes{limit}, ": ", how_to_set(reader, "limit", "none"),
+                  " to lift it.");
+  if (const size_t fraction = bound(shortage.settings.fraction, shortage.account.total); fraction < needed) {
+    text += concat(text.empty() ? "" : " ", "Raise PyTorch's memory fraction, which allows ", Bytes{fraction},
+                   reader == REPAGE_FW_READER_PYTHON
+                       ? concat(": run `import torch; torch.cuda.set_per_process_memory_fraction(1.0, ",
+                                shortage.context->ordinal(), ")` to lift it.")
+                       : ".");
+  }
+  return text;
+}
+
 // Only a change that would cover the whole shortfall is offered.
 std::string advice(const Shortage& shortage, repage_fw_reader reader) {
   const repage_fw_shortage& account = shortage.account;
-  if (shortage.limit_binds && shortage.withheld >= account.shortfall) {
-    // A memory fraction that the program sets would override REPAGE_CONF, but not a later call.
-    return concat(
-        "Raise the limit of ", Bytes{shortage.limit}, " (the `limit` setting, or PyTorch's memory fraction)",
-        reader == REPAGE_FW_READER_PYTHON ? ": " + how_to_set(reader, "limit", "none") + " to lift it."
-                                          : ".");
-  }
+  if (shortage.limit_binds && shortage.withheld >= account.shortfall) return limit_advice(shortage, reader);
   if (shortage.settings.headroom && shortage.withheld >= account.shortfall) {
     return concat("Lower the `headroom` setting of ", Bytes{shortage.headroom}, ": ",
                   how_to_set(reader, "headroom", "0"), " to have none.");
@@ -102,7 +113,7 @@ std::string in_pytorchs_words(const Shortage& shortage) {
     text += concat(is_this ? "Including non-PyTorch memory, this process" : concat("Process ", process),
                    " has ", Bytes{bytes}, " memory in use. ");
   }
-  if (shortage.settings.limit) text += concat(Bytes{shortage.limit}, " allowed; ");
+  if (shortage.limit != kUnlimited) text += concat(Bytes{shortage.limit}, " allowed; ");
   text +=
       concat("Of the allocated memory ", Bytes{account.live + account.pooled}, " is allocated by PyTorch, ");
   if (account.pooled)

@@ -4,11 +4,6 @@ import warnings
 from contextlib import AbstractContextManager
 
 _LONGEST_TAG = 200  # bytes; the core's limit on a pool's name
-_NCCL_WARNING = (
-    "NCCL registers the buffers of collectives in a CUDA graph by their physical pages, and wake() gives "
-    "them other pages, so replaying such a graph would then send or receive wrong data. Set "
-    "NCCL_GRAPH_REGISTER=0 before NCCL starts, or capture the graph again after wake()."
-)
 _NOTHING_SLEPT = (
     "repage.sleep({!r}) freed nothing: the tag is asleep already, or has no tensors on the GPU. A region "
     "holds only what its own thread allocates inside the `with` block."
@@ -71,17 +66,16 @@ def sleep(tag: str, discard: bool = False) -> int:
     """Waits for the device, frees a tag's memory and returns its size. It warns if there was none.
 
     The contents go to the host unless discarded. Nothing may read or write the tag's tensors, or replay its
-    graphs, until `wake`.
+    graphs, until `wake`. It raises RuntimeError if NCCL may have registered the memory for a graph.
     """
-    from repage._torch import adapter, binding, nccl
+    from repage._torch import adapter, nccl
 
     def sleeping_bytes() -> int:
         return sum(it["sleeping_bytes"] for it in adapter.stats_of_used_devices().values())
 
     encoded = _encoded(tag)
     adapter.require()
-    if binding.newest_graph() and nccl.registers_graphs():
-        warnings.warn(_NCCL_WARNING, RuntimeWarning, stacklevel=2)
+    nccl.refuse_sleep_if_registered(tag)
     before = sleeping_bytes()
     adapter.call("sleep", encoded, bool(discard))
     freed = max(sleeping_bytes() - before, 0)

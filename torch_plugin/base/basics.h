@@ -45,6 +45,12 @@ inline repage_fw_counters counters_of(repage_allocator* core, bool poll) {
   return counters;
 }
 
+inline bool spill_is_on() {
+  int on = 0;
+  check(repage_fw_spill_is_on(&on));
+  return on != 0;
+}
+
 // Prints a notice. A Python warning would not do: a warnings filter can turn it into an exception, and much
 // of this code runs in destructors.
 inline void say(const std::string& text) { std::fprintf(stderr, "repage: %s\n", text.c_str()); }

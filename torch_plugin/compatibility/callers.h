@@ -16,6 +16,7 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <unordered_map>
@@ -33,7 +34,7 @@ enum class Purpose {
 };
 
 // Finds the purpose of a request from its call site, `site`: the address to which the allocator will return.
-// Reading the stack is slow, so it is done once for each site, and the answer is remembered.
+// The stack is read once for each site, and not at all in a program that has no region and does not spill.
 class Callers {
  public:
   // The fast path's test, which takes no lock. False means only that purpose() must be asked.
@@ -41,19 +42,25 @@ class Callers {
     return ordinary_[slot(site)].load(std::memory_order_relaxed) == site;
   }
 
-  // Call this during the request itself, since it looks for `site` on the present stack.
-  Purpose purpose(const void* site) {
+  // Call this during the request itself, since it looks for `site` on the present stack. Unless `matters()`,
+  // a site that only the stack could tell about counts as ordinary for now.
+  template <typename Matters>
+  Purpose purpose(const void* site, const Matters& matters) {
     if (known_as_ordinary(site)) return Purpose::kOrdinary;
     std::unique_lock lock(mutex_);
-    auto found = purposes_.find(site);
-    if (found == purposes_.end()) {
+    const auto found = purposes_.find(site);
+    const bool seen = found != purposes_.end();
+    std::optional<Purpose> purpose = seen ? found->second : std::nullopt;
+    if (!purpose) {
       lock.unlock();  // dladdr takes the loader's lock, and a library's constructor may allocate
-      const Purpose learned = look_into(site);
+      if (!seen && !is_in_torch_cuda(site)) purpose = Purpose::kOrdinary;
+      if (!purpose && matters()) purpose = read_from_stack(site);
+      if (seen && !purpose) return Purpose::kOrdinary;
       lock.lock();
-      found = purposes_.emplace(site, learned).first;
+      purposes_[site] = purpose;
     }
-    if (found->second == Purpose::kOrdinary) ordinary_[slot(site)].store(site, std::memory_order_relaxed);
-    return found->second;
+    if (purpose == Purpose::kOrdinary) ordinary_[slot(site)].store(site, std::memory_order_relaxed);
+    return purpose.value_or(Purpose::kOrdinary);
   }
 
  private:
@@ -65,12 +72,16 @@ class Callers {
     return text != nullptr && std::string_view(text).find(part) != std::string_view::npos;
   }
 
-  // A tensor's request comes from libtorch_cpu, and a workspace's from libtorch_cuda. There, the direct
-  // caller is often an internal function, for which dladdr has no name. So this walks up the stack from
-  // `site`, and judges by the first function that is exported.
-  static Purpose look_into(const void* site) {
+  // A tensor's request comes from libtorch_cpu, and a workspace's from libtorch_cuda.
+  static bool is_in_torch_cuda(const void* site) {
     Dl_info place{};
-    if (dladdr(site, &place) == 0 || !has(place.dli_fname, "libtorch_cuda")) return Purpose::kOrdinary;
+    return dladdr(site, &place) != 0 && has(place.dli_fname, "libtorch_cuda");
+  }
+
+  // The direct caller is often an internal function, for which dladdr has no name. So this walks up the stack
+  // from `site`, and judges by the first function that is exported.
+  static Purpose read_from_stack(const void* site) {
+    Dl_info place{};
     std::array<void*, 24> frames{};
     bool reached = false;
     for (const void* frame : std::span(frames.data(), backtrace(frames.data(), frames.size()))) {
@@ -84,7 +95,7 @@ class Callers {
 
   std::array<std::atomic<const void*>, kSlots> ordinary_{};
   std::mutex mutex_;
-  std::unordered_map<const void*, Purpose> purposes_;
+  std::unordered_map<const void*, std::optional<Purpose>> purposes_;  // empty until the stack is read
 };
 
 }  // namespace repage::adapter

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <map>
 #include <optional>
+#include <sstream>
 
 #include "../base/basics.h"
 
@@ -29,7 +30,7 @@ class TorchSettings {
 
   // Empty if the settings do not name it.
   std::optional<bool> expandable_segments() const {
-    const auto text = value("expandable_segments");
+    const auto text = value(kExpandable);
     return text ? std::optional(text->starts_with('T') || text->starts_with('t')) : std::nullopt;
   }
 
@@ -62,10 +63,17 @@ class TorchSettings {
     std::string names;
     for (const auto& [key, value] : values_) {
       // The pinned_* settings belong to PyTorch's allocator of host memory, which Repage does not replace.
-      if (key != kFraction && !key.starts_with("pinned_")) names += (names.empty() ? "" : ", ") + key;
+      const bool obeyed = key == kFraction || (key == kExpandable && expandable_segments() == false);
+      if (!obeyed && !key.starts_with("pinned_")) names += (names.empty() ? "" : ", ") + key;
     }
     if (!names.empty())
       say(std::string("not needed with Repage, and ignored in ") + variable_ + ": " + names);
+  }
+
+  static bool nccl_graph_register_is_off() {
+    int value = 1;  // NCCL's default
+    std::istringstream text(c10::utils::get_env("NCCL_GRAPH_REGISTER").value_or(""));
+    return text >> value && value == 0;
   }
 
   static bool caching_is_off() { return c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true; }
@@ -73,6 +81,7 @@ class TorchSettings {
   static constexpr const char* kNcclHook = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
 
  private:
+  static constexpr const char* kExpandable = "expandable_segments";
   static constexpr const char* kFraction = "per_process_memory_fraction";
 
   void parse(const std::string& text) {

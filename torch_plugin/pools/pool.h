@@ -94,6 +94,10 @@ class Pool {
   repage_pool* handle() const { return handle_; }
   repage_pool_kind kind() const { return kind_; }
 
+  // For a graph's pool: whether it sleeps with a repage.region().
+  bool in_a_region() const { return in_a_region_; }
+  void mark_as_in_a_region() { in_a_region_ = true; }
+
   // A MemPool's destructor calls this, and may do so in a forked child, where it is no error that the core
   // refuses.
   void set(repage_fw_pool_flag flag, bool on) {
@@ -105,6 +109,7 @@ class Pool {
   repage_allocator* core_;
   repage_pool_kind kind_;
   repage_pool* handle_ = nullptr;
+  std::atomic<bool> in_a_region_{false};
 };
 
 using PoolPtr = std::shared_ptr<Pool>;

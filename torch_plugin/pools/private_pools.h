@@ -76,12 +76,16 @@ class PrivatePools {
 
   // The pool for this thread's request on `stream`: that of the newest route whose filter passes it, or null.
   // With `plain`, the request needs plain memory.
-  PoolPtr route(cudaStream_t stream, bool plain) {
+  //
+  // A request that `must_stay_awake` gets plain memory too if the pool sleeps with a region. It cannot go to
+  // the default pool, which would reuse the block once it is freed, while the graph still replays over it.
+  PoolPtr route(cudaStream_t stream, bool plain, bool must_stay_awake) {
     const std::lock_guard lock(mutex_);
     for (const Route& route : routes_) {
       if (!route.filter(stream)) continue;
       keep_segments_if_capturing(route.id, stream);
-      return (plain || route.plain) && entries_.contains(route.id) ? plain_part(route.id) : route.pool;
+      plain |= route.plain || (must_stay_awake && route.pool->in_a_region());
+      return plain && entries_.contains(route.id) ? plain_part(route.id) : route.pool;
     }
     return nullptr;
   }

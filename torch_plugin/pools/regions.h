@@ -27,13 +27,17 @@ class Region {
     const std::lock_guard lock(mutex_);
     TORCH_CHECK(!asleep_, "Region '", tag_, "' is asleep. Call repage.wake() before allocating in it.");
     if (const auto found = pools_.find(core); found != pools_.end()) return found->second;
-    return pools_[core] = tag_.empty() ? make_plain_pool(core, device, REPAGE_POOL_SHARED, kDefaultPool)
-                                       : std::make_shared<Pool>(core, tag_);
+    if (!tag_.empty()) return pools_[core] = std::make_shared<Pool>(core, tag_);
+    // One small tensor may keep a large segment, whose free part must go on serving ordinary requests.
+    PoolPtr plain = make_plain_pool(core, device, REPAGE_POOL_SHARED, kDefaultPool);
+    plain->set(REPAGE_FW_POOL_USE_ON_OOM, true);
+    return pools_[core] = std::move(plain);
   }
 
   // Makes a graph's pool sleep and wake with this region, without keeping the pool alive.
   void adopt(const PoolPtr& graph_pool) {
     if (tag_.empty()) return;
+    graph_pool->mark_as_in_a_region();
     const std::lock_guard lock(mutex_);
     std::erase_if(graph_pools_, [](const auto& pool) { return pool.expired(); });
     graph_pools_.push_back(graph_pool);
@@ -104,6 +108,7 @@ class Regions {
  public:
   void enter(const std::string& tag) {
     const std::lock_guard lock(mutex_);
+    if (!tag.empty()) any_tagged_ = true;
     scopes_.emplace_back(tag.empty() ? plain_ : tagged_.try_emplace(tag, tag).first->second);
   }
 
@@ -127,6 +132,7 @@ class Regions {
     return region != nullptr ? region->pool_on(core, device) : nullptr;
   }
 
+  bool any_tagged() const { return any_tagged_; }
   bool in_plain_memory() const { return current() == &plain_; }
 
   Region& tagged(const std::string& tag) {
@@ -151,6 +157,7 @@ class Regions {
   static inline thread_local std::list<Scope> scopes_;
   std::mutex mutex_;
   std::map<std::string, Region> tagged_;
+  std::atomic<bool> any_tagged_{false};
   Region plain_{""};
 };
 

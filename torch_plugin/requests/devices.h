@@ -11,12 +11,13 @@
 
 namespace repage::adapter {
 
-// Turns PyTorch's memory fraction into the core's `limit` setting: 0.5 becomes a limit of 50%.
+// Turns PyTorch's memory fraction into the core's `fraction` setting: 0.5 becomes 50%. That is apart from
+// `limit`, which may be an operator's, and the smaller of the two holds.
 inline void apply_memory_fraction(Device& device, double fraction) {
   std::array<char, 32> percent{};
   std::to_chars(percent.begin(), percent.end() - 1, fraction * 100, std::chars_format::fixed, 9);
-  const std::string limit = fraction == 1 ? "none" : std::string(percent.data()) + "%";
-  check(repage_configure(device.core, ("limit:" + limit).c_str()));
+  const std::string share = fraction == 1 ? "none" : std::string(percent.data()) + "%";
+  check(repage_configure(device.core, ("fraction:" + share).c_str()));
   device.memory_fraction = fraction;
 }
 

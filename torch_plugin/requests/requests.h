@@ -27,6 +27,8 @@ class Requests {
   Uncached uncached;
   PlainDemands plain_demands;
   SpillBan spill_ban;
+  // As it was when CUDA started. NCCL reads the variable once, so a later change may not have reached it.
+  std::atomic<bool> nccl_graph_register_off{false};
 
   bool wants_plain_memory() { return regions.in_plain_memory() || plain_demands.now(); }
 
@@ -51,9 +53,8 @@ class Requests {
   // The slow path. If `address` is not null, the block must start exactly there.
   C10_NOINLINE void* allocate_slow(Device& device, size_t size, Stream stream, const void* site,
                                    void* address) {
-    void* pointer = uncached.active()
-                        ? uncached.allocate(size)
-                        : allocate_routed(device, size, stream, callers_.purpose(site), address);
+    void* pointer = uncached.active() ? uncached.allocate(size)
+                                      : allocate_routed(device, size, stream, purpose_of(site), address);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, History::address_of(pointer));
     }
@@ -104,13 +105,24 @@ class Requests {
     throw_failure(status, device, request_for(size, stream, nullptr), listeners);
   }
 
+  Purpose purpose_of(const void* site) {
+    return callers_.purpose(site, [this] { return regions.any_tagged() || spill_is_on(); });
+  }
+
   // Null means the default pool. A graph capture or a MemPool takes precedence over a repage.region(),
   // because whatever a graph captures must be in the graph's pool.
   PoolPtr pool_for(Device& device, size_t size, Stream stream, Purpose purpose) {
     if (!SlowPathGuard::any()) return nullptr;
     const bool plain = wants_plain_memory();
-    if (PoolPtr routed = device.pools.route(stream.handle, plain)) return routed;
+    if (PoolPtr routed = device.pools.route(stream.handle, plain, purpose == Purpose::kBlasWorkspace))
+      return routed;
     return regions.pool_for(device.core, device.index, size, purpose, plain);
+  }
+
+  // With expandable segments off a tensor is plain memory if that fits. If not, host pages beat an error.
+  bool may_spill_instead(const PoolPtr& pool, const repage_request& request) const {
+    return plain_demands.segments_are_off() && pool && pool->kind() == REPAGE_POOL_SHARED &&
+           Regions::current() == nullptr && (request.flags & REPAGE_NO_SPILL) == 0 && spill_is_on();
   }
 
   void* allocate_routed(Device& device, size_t size, Stream stream, Purpose purpose, void* address) {
@@ -118,9 +130,18 @@ class Requests {
     const PoolPtr pool = pool_for(device, size, stream, purpose);
     repage_request request = request_for(size, stream, pool ? pool->handle() : nullptr);
     if (purpose == Purpose::kConvolutionWorkspace || spill_ban.active()) request.flags |= REPAGE_NO_SPILL;
-    const repage_status status = address != nullptr ? repage_fw_allocate_at(device.core, &request, address)
-                                                    : repage_allocate_with(device.core, &request, &address);
-    if (status != REPAGE_OK) throw_failure(status, device, request, listeners);
+    const bool placed = address != nullptr;
+    if (!placed && may_spill_instead(pool, request)) {
+      repage_request if_it_fits = request;
+      if_it_fits.flags |= REPAGE_FW_OPTIONAL;
+      check(repage_allocate_with(device.core, &if_it_fits, &address));
+      request.pool = nullptr;
+    }
+    if (placed || address == nullptr) {
+      const repage_status status = placed ? repage_fw_allocate_at(device.core, &request, address)
+                                          : repage_allocate_with(device.core, &request, &address);
+      if (status != REPAGE_OK) throw_failure(status, device, request, listeners);
+    }
     const size_t rounded = (size + kRounding - 1) / kRounding * kRounding;
     listeners.on_allocated(device.watched, address, rounded);
     tell_profiler(device, address, static_cast<int64_t>(rounded));

@@ -1,11 +1,13 @@
 """Memory that must come from cudaMalloc, because other libraries share it by legacy IPC."""
 
 import ctypes
+import os
 import threading
 import time
 
 import torch
 from common import MIB, OwnAllocator, block, capture_copy, pool_of, replays, runtime
+from pytest import raises
 from runner import standard_error
 
 import repage
@@ -52,7 +54,45 @@ def switching_expandable_segments_off_gives_plain_memory_until_they_are_on():
     assert _exports(block(4 * MIB)) and _exports(capture_copy(source)[1])
     torch.cuda.memory._set_allocator_settings("expandable_segments:True")
     assert not _exports(block(4 * MIB))
-    assert standard_error().count("switched expandable_segments off") == 1
+    assert standard_error().count("expandable_segments is set to False") == 1
+
+
+def segments_that_are_off_in_the_environment_give_plain_memory():
+    repage.install()
+    os.environ["PYTORCH_ALLOC_CONF"] = "max_split_size_mb:128, expandable_segments:False"
+    source = block(4 * MIB)
+    assert _exports(source) and _exports(capture_copy(source)[1])
+    assert "ignored in PYTORCH_ALLOC_CONF: max_split_size_mb\n" in standard_error()
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    assert not _exports(block(4 * MIB))
+
+
+def a_setting_before_cuda_starts_goes_before_the_environments():
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:False"
+    repage.install()
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    assert not _exports(block(4 * MIB))
+
+
+def the_free_part_of_a_plain_segment_serves_once_segments_are_on_again():
+    repage.install()
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    block(600 * MIB)
+    kept = [block(30 * MIB)]
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    kept += [block(50 * MIB) for _ in range(18)]
+    assert torch.cuda.memory_allocated() == 930 * MIB
+
+
+def with_expandable_segments_off_only_what_does_not_fit_spills():
+    repage.install()
+    repage.configure("spill:1GiB")
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    fits, spills = block(800 * MIB), block(400 * MIB)
+    assert _exports(fits) and not _exports(spills) and repage.stats()["failed_requests"] == 0
+    for insisting in (repage.no_spill, repage.plain_memory):
+        with insisting(), raises(torch.OutOfMemoryError):
+            block(400 * MIB)
 
 
 def switching_them_on_counts_even_if_another_setting_follows_at_once():

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -134,6 +133,25 @@ def pytorchs_own_state_stays_awake():
     assert holds(result, 1)
 
 
+def a_workspace_that_a_capture_made_stays_awake_and_stays_the_graphs():
+    """Every capture uses the same stream, so the second graph's product shares the first one's workspace."""
+    repage.install()
+    matrix, result = torch.empty(64, 64, device="cuda"), torch.empty(64, 64, device="cuda")
+    torch.mm(matrix, matrix, out=result)  # before any region, when no stack is read
+    before, graph = set(live_blocks()), torch.cuda.CUDAGraph()
+    with repage.region("model"), torch.cuda.graph(graph):
+        output = torch.nn.functional.linear(matrix, matrix, matrix[0]) @ matrix
+    made = set(live_blocks()) - before - {output.data_ptr()}
+    assert torch.cuda.memory_allocated() > 2 * MIB
+    repage.sleep("model")
+    assert not _is_backed(output) and all(_simulator.backing(address).size for address in made)
+    repage.wake("model")
+    torch._C._cuda_clearCublasWorkspaces()  # as torch.compile does after each capture
+    torch.cuda.empty_cache()
+    assert all(_simulator.backing(address).size for address in made)
+    graph.replay()
+
+
 def things_may_be_dropped_while_asleep():
     repage.install()
     source, graph = _tagged("model", 8 * MIB, 1), torch.cuda.CUDAGraph()
@@ -198,25 +216,45 @@ def free_plain_memory_is_not_lost_to_a_shortage():
     assert failure(lambda: block(110 * MIB)) and torch.cuda.memory_stats()["num_ooms"] == 1
 
 
-def sleep_warns_where_nccl_may_have_registered_a_graphs_buffers():
-    repage.install()
-    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-    with repage.region("model"):
-        source = block(4 * MIB)
-
-    def warnings_of_a_sleep():
-        with warnings.catch_warnings(record=True) as said:
-            warnings.simplefilter("always")
-            repage.sleep("model")
-        repage.wake("model")
-        return ["NCCL_GRAPH_REGISTER=0" in str(it.message) for it in said]
-
-    graph = capture_copy(source)
-    assert warnings_of_a_sleep() == []
-    # The simulated device cannot run NCCL, so the group only says that it does.
+def _use_nccl():
+    """The simulated device cannot run NCCL, so the group only says that it does."""
     dist.distributed_c10d._world.pg_backend_config[dist.group.WORLD] = "cpu:gloo,cuda:nccl"
-    assert warnings_of_a_sleep() == [True]
-    os.environ["NCCL_GRAPH_REGISTER"] = "0"
-    assert warnings_of_a_sleep() == []
-    del os.environ["NCCL_GRAPH_REGISTER"], graph
-    assert warnings_of_a_sleep() == []
+
+
+def _graph_in_a_group(world_size):
+    repage.install()
+    dist.init_process_group("fake", rank=0, world_size=world_size, store=FakeStore())
+    source = _tagged("model", 4 * MIB, 1)
+    return source, capture_copy(source)
+
+
+def _sleeps():
+    freed = repage.sleep("model")
+    repage.wake("model")
+    return freed > 0
+
+
+def sleep_is_refused_where_nccl_may_have_registered_a_graphs_buffers():
+    source, graph = _graph_in_a_group(2)
+    assert _sleeps()
+    _use_nccl()
+    for too_late in ("1", "0"):
+        os.environ["NCCL_GRAPH_REGISTER"] = too_late
+        with raises(RuntimeError, match="NCCL_GRAPH_REGISTER=0"):
+            repage.sleep("model")
+        assert holds(source, 1)
+    del graph
+    assert _sleeps()
+
+
+def a_graph_sleeps_if_nccl_was_told_in_time_not_to_register():
+    os.environ["NCCL_GRAPH_REGISTER"] = " 0"
+    _kept = _graph_in_a_group(2)
+    _use_nccl()
+    assert _sleeps()
+
+
+def a_graph_sleeps_if_nccl_has_no_peers():
+    _kept = _graph_in_a_group(1)
+    _use_nccl()
+    assert _sleeps()

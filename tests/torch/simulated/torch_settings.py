@@ -1,6 +1,7 @@
 """PyTorch's own allocator variables. They are set after install(), as scripts under `repage run` set them."""
 
 import os
+import re
 import warnings
 
 import torch
@@ -51,6 +52,31 @@ def the_fraction_is_honoured_on_every_device():
     assert failure(lambda: block(limit, "cuda:1")) is None
     assert failure(lambda: block(limit + 2 * MIB, "cuda:1")) == ["OutOfMemoryError", True]
     assert "repage" not in standard_error()
+
+
+def the_smaller_of_the_limit_and_the_fraction_holds():
+    repage.install()
+    total = torch.cuda.mem_get_info()[1]
+    for limit, fraction in ((0.25, 0.5), (0.25, 1.0), (0.5, 0.25), (1.0, 0.25)):
+        torch.cuda.set_per_process_memory_fraction(0.75)
+        repage.configure(f"limit:{limit:%}")
+        torch.cuda.set_per_process_memory_fraction(fraction)
+        repage.configure(f"limit:{limit:%}" if limit > fraction else "")
+        assert failure(lambda: block(total // 4)) is None
+        assert failure(lambda: block(total // 4 + 2 * MIB)) == ["OutOfMemoryError", True]
+
+
+def the_error_says_how_to_lift_whichever_binds():
+    repage.install()
+    for limit, fraction, changes in (("10%", 0.9, 1), ("90%", 0.1, 1), ("20%", 0.1, 2)):
+        torch.cuda.empty_cache()
+        repage.configure(f"limit:{limit}")
+        torch.cuda.set_per_process_memory_fraction(fraction)
+        with raises(torch.OutOfMemoryError) as error:
+            block(500 * MIB)
+        advice = re.findall("`(.*?)`", str(error.value))
+        exec("\n".join(advice), {})
+        assert len(advice) == changes and failure(lambda: block(500 * MIB)) is None
 
 
 def a_wrong_fraction_is_named():
