@@ -28,12 +28,21 @@ find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
 
 add_subdirectory(allocator)
-if(REPAGE_SIMULATOR)
+if(REPAGE_SIMULATOR AND REPAGE_CUDA_MAJOR GREATER_EQUAL 13 AND REPAGE_CUDA_CRT_DIR)
   add_subdirectory(simulator)
+elseif(REPAGE_SIMULATOR)
+  set(lack "The simulated device needs CUDA 13's headers with their crt/ folder, and they were not found.")
+  if(NOT SKBUILD)
+    message(FATAL_ERROR "${lack} Set CUDA_HOME, or pass -DREPAGE_SIMULATOR=OFF -DBUILD_TESTING=OFF.")
+  endif()
+  message(WARNING "${lack} The package is built without it, and works on a GPU.")
 endif()
 
 add_subdirectory(torch_plugin)
 include(cmake/Install.cmake)
+# `repage bench` compiles its replay against this, for a GPU too.
+install(FILES simulator/include/simulator/control.h
+  DESTINATION repage/native/include/simulator COMPONENT python EXCLUDE_FROM_ALL)
 if(SKBUILD)
   install(FILES python/repage.pth DESTINATION . COMPONENT python)
 endif()

@@ -62,16 +62,12 @@ def build(with_simulator: bool) -> None:
     if shutil.which("cmake") is None:
         raise Fault("CMake is not on PATH.", "install CMake 3.22 or later")
     _toolchain.find_compiler()
-    torch = _toolchain.find_torch()
-    if triton := importlib.util.find_spec(
-        "triton"
-    ):  # it comes with torch, and has the crt/ headers that torch lacks
-        os.environ.setdefault("CUDA_HOME", str(Path(str(triton.origin)).with_name("backends") / "nvidia"))
-    includes = _toolchain.cuda_includes(torch)
+    includes = _toolchain.cuda_includes(_toolchain.find_torch())
     options = {
         "BUILD_TESTING": "OFF",
         "REPAGE_SIMULATOR": "ON" if with_simulator else "OFF",
-        "REPAGE_CUDA_INCLUDE_DIR": ";".join(map(str, includes)),
+        "REPAGE_CUDA_INCLUDE_DIR": includes[0],
+        "REPAGE_CUDA_CRT_DIR": includes[-1],
     }
     cmake("-S", ROOT, "-B", BUILD, *(f"-D{name}={value}" for name, value in options.items()))
     cmake("--build", BUILD, "--parallel", len(os.sched_getaffinity(0)))

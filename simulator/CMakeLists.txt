@@ -28,5 +28,3 @@ set_target_properties(repage_sim repage_sim_nvml PROPERTIES
 
 install(TARGETS repage_sim repage_sim_nvml repage_sim_cudnn
   LIBRARY DESTINATION repage/native/simulator COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES include/simulator/control.h
-  DESTINATION repage/native/include/simulator COMPONENT python EXCLUDE_FROM_ALL)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from repage import _paths
+from repage._faults import Fault
 
 _SCHEDULES = ("idle", "late", "manual")
 _VMM = ("works", "absent", "lying")
@@ -92,6 +93,11 @@ def environment(
         variables["CUDA_SIM_FAIL"] = " ".join(map(str, fail))
     # LD_PRELOAD cannot hold a path with a space, so the loader finds the library by name.
     path = library_path()
+    if not path.exists():
+        raise Fault(
+            "This build of Repage has no simulated device, which takes CUDA 13's headers to compile.",
+            "reinstall Repage without --no-build-isolation or, in a checkout, run scripts/setup",
+        )
     for name, first in (("LD_LIBRARY_PATH", str(path.parent)), ("LD_PRELOAD", path.name)):
         variables[name] = ":".join(filter(None, (first, os.environ.get(name))))
     return variables

@@ -98,7 +98,7 @@ def cuda_includes(torch: Torch) -> list[Path]:
     # On the host, crt/ only defines a few macros, so that of any CUDA version will do.
     crt = next((folder for folder in [runtime, *folders] if (folder / "crt/host_defines.h").is_file()), None)
     if crt is None:
-        raise Fault("CUDA's crt/ headers were not found.", "pip install nvidia-cuda-crt")
+        raise Fault("CUDA's crt/ headers were not found.", "pip install nvidia-cuda-crt, or set CUDA_HOME")
     return [runtime] if crt == runtime else [runtime, crt]
 
 
@@ -110,12 +110,15 @@ def cuda_runtime(torch: Torch) -> Path | None:
 
 
 def _cuda_roots(torch: Torch) -> list[Path]:
-    """Where parts of CUDA may be: NVIDIA's wheels, then conda's packages, then toolkits."""
+    """Where parts of CUDA may be: NVIDIA's wheels, conda's packages, toolkits, and Triton's copy."""
     sites = [torch.root.parent, *(Path(entry) for entry in sys.path if entry)]
     wheels = [root for site in sites for root in sorted(site.absolute().glob("nvidia/cu*"))]
     conda = Path(sys.prefix, "targets", f"{platform.machine()}-linux")
     named = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
-    return [*wheels, conda, *named, Path("/usr/local/cuda"), Path("/usr")]
+    on_path = [Path(nvcc).resolve().parent.parent] if (nvcc := shutil.which("nvcc")) else []
+    # Triton comes with torch, and has the crt/ headers that torch's NVIDIA wheels lack.
+    tritons = [site.absolute() / "triton/backends/nvidia" for site in sites]
+    return [*wheels, conda, *named, *on_path, Path("/usr/local/cuda"), Path("/usr"), *tritons]
 
 
 def _header_major(folder: Path) -> int | None:

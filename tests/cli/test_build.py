@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from repage import _toolchain
+from repage import _simulator, _toolchain
 from repage._faults import Fault
 from repage_bench.build import TARGETS
 
@@ -116,6 +116,34 @@ def test_headers_of_torchs_own_cuda_come_first_and_crt_may_be_anothers(tmp_path,
     (wheels / "cu13/include/crt").mkdir()
     (wheels / "cu13/include/crt/host_defines.h").touch()
     assert _toolchain.cuda_includes(torch) == [wheels / "cuda_runtime/include", wheels / "cu13/include"]
+
+
+@pytest.mark.parametrize("source", ["triton/backends/nvidia", "toolkit"])
+def test_crt_comes_from_triton_or_from_the_toolkit_of_nvcc(source, tmp_path, monkeypatch):
+    runtime, crt, nvcc = (
+        tmp_path / "nvidia/cu13/include",
+        tmp_path / source / "include",
+        tmp_path / "toolkit/bin/nvcc",
+    )
+    for folder in (runtime, crt / "crt", nvcc.parent):
+        folder.mkdir(parents=True)
+    (runtime / "cuda_runtime_api.h").write_text("#define CUDART_VERSION 13000\n")
+    (crt / "crt/host_defines.h").touch()
+    nvcc.touch(0o755)
+    monkeypatch.setenv("PATH", str(nvcc.parent))
+    every_root = _toolchain._cuda_roots
+    monkeypatch.setattr(
+        _toolchain,
+        "_cuda_roots",
+        lambda torch: [it for it in every_root(torch) if it.is_relative_to(tmp_path)],
+    )
+    assert _toolchain.cuda_includes(_toolchain.Torch(tmp_path / "torch", "2.11.0", "13.0")) == [runtime, crt]
+
+
+def test_a_build_without_the_simulated_device_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(_simulator, "library_path", lambda: tmp_path / "absent")
+    with pytest.raises(Fault, match="has no simulated device"):
+        _simulator.environment()
 
 
 def test_repage_build_needs_no_driver_and_prints_the_adapter(run_repage):

@@ -71,10 +71,10 @@ def test_auditwheel_has_passed_it_for_the_platform_of_torchs_wheels(wheel):
     assert wheel.name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
 
 
-def test_nothing_that_it_requires_can_replace_torch_or_torchs_cuda(wheel):
-    packages = pip("install", "--dry-run", "--ignore-installed", wheel).rpartition("Would install")[2]
-    names = {package.rpartition("-")[0] for package in packages.lower().replace("_", "-").split()}
-    assert {name for name in names if "torch" in name or "cuda" in name} == {"nvidia-cuda-crt"}
+def test_it_needs_no_index_and_so_cannot_replace_torch_or_torchs_cuda(wheel):
+    said = pip("install", "--dry-run", "--ignore-installed", "--no-index", wheel)
+    (package,) = said.rpartition("Would install")[2].split()
+    assert package.startswith("repage-")
 
 
 def test_all_that_is_compiled_is_ready_made(installed):
