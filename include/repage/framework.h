@@ -60,12 +60,27 @@ REPAGE_API repage_status repage_fw_available(repage_allocator* allocator, size_t
  */
 REPAGE_API repage_status repage_fw_enable_peer(repage_allocator* allocator, int device);
 
+/* ---- ONNX Runtime, CuPy and Numba ---- */
+
 /* For a library whose hooks pass only a size or a pointer, and which does all its work on the default stream.
- * The function for a device allocates from its process-wide allocator, and throws std::runtime_error if it
- * cannot. Only the first 32 devices have one; others give NULL. The free serves all devices. */
+ * The function for a device allocates from `pool` of its process-wide allocator, and throws
+ * std::runtime_error if it cannot. Only the first 32 devices have one; others give NULL. The free serves all
+ * devices. */
 typedef void* (*repage_fw_allocate_hook)(size_t size);
-REPAGE_API repage_fw_allocate_hook repage_fw_allocate_hook_for(int device);
+REPAGE_API repage_fw_allocate_hook repage_fw_allocate_hook_for(int device, repage_pool* pool);
 REPAGE_API void repage_fw_free_hook(void* pointer);
+
+/* Waits for every stream of the device's primary context as cuMemFree does, which leaves captures alone. */
+REPAGE_API repage_status repage_fw_wait_for_device(int device);
+
+/* These let a CUDA graph own a pool. The ending is the pointer of a CUDA user object, and
+ * repage_fw_end_pool_soon is its destructor. That may neither block nor call CUDA, so another thread destroys
+ * the pool. Once repage_fw_end_due_pools returns, every pool whose destructor has run is destroyed. */
+typedef struct repage_fw_pool_ending repage_fw_pool_ending;
+REPAGE_API repage_status repage_fw_prepare_ending(repage_allocator* allocator, repage_pool* pool,
+                                                  repage_fw_pool_ending** out);
+REPAGE_API void repage_fw_end_pool_soon(repage_fw_pool_ending* ending);
+REPAGE_API void repage_fw_end_due_pools(void);
 
 /* ---- Pools ---- */
 

@@ -110,6 +110,8 @@
   X(cuGraphLaunch, cuGraphLaunch, 10000)                                                   \
   X(cuGraphDestroy, cuGraphDestroy, 10000)                                                 \
   X(cuGraphExecDestroy, cuGraphExecDestroy, 10000)                                         \
+  X(cuUserObjectCreate, cuUserObjectCreate, 11030)                                         \
+  X(cuGraphRetainUserObject, cuGraphRetainUserObject, 11030)                               \
   X(cuLaunchKernel, cuLaunchKernel, 4000)
 
 namespace sim {

@@ -70,6 +70,12 @@ GraphRef Captures::end(Stream& stream) {
   return std::make_shared<Graph>(std::move(capture->graph));
 }
 
+Graph& Captures::graph_being_captured(uint64_t handle) {
+  const auto found = std::ranges::find_if(open_, [&](const auto& capture) { return capture->id == handle; });
+  require(found != open_.end(), CUDA_ERROR_NOT_SUPPORTED);
+  return (*found)->graph;
+}
+
 bool Captures::record(Stream& stream, Event& event) {
   forbid_implicit_use(stream);
   if (!stream.capture) return false;
@@ -193,6 +199,7 @@ void Captures::close(Capture& capture) {
   capture.ended = true;
   for (const StreamRef& stream : capture.streams) stream->capture = nullptr;
   capture.streams.clear();
+  if (capture.invalidated) capture.graph.owned.clear();
   std::erase_if(open_, [](const auto& other) { return other->ended; });
   any_open_ = !open_.empty();
 }

@@ -9,6 +9,9 @@
 
 namespace sim {
 
+// Its deleter is the program's destructor, which so runs when the last graph or instance that owns it goes.
+using UserObject = std::shared_ptr<void>;
+
 // Each stream that took part in the capture is a lane; lane 0 began it.
 struct Graph {
   struct Node {
@@ -20,13 +23,14 @@ struct Graph {
   };
   size_t lanes = 0;
   std::vector<Node> nodes;
+  std::vector<UserObject> owned;
 };
 using GraphRef = std::shared_ptr<const Graph>;
 
 struct Capture {
   using Progress = std::vector<size_t>;  // How much of each lane's work precedes some node.
 
-  uint64_t id = 0;
+  uint64_t id = 0;  // Also the handle of its graph.
   uint64_t thread = 0;
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool invalidated = false;
@@ -47,6 +51,7 @@ class Captures {
 
   void begin(Stream& stream, CUstreamCaptureMode mode);
   GraphRef end(Stream& stream);
+  Graph& graph_being_captured(uint64_t handle);
   // These return false if no capture is involved, and the caller is to do the real thing.
   bool record(Stream& stream, Event& event);
   bool wait(Stream& stream, const Event& event);
@@ -70,6 +75,7 @@ class Captures {
 
   std::unordered_map<uint64_t, GraphRef> graphs;
   std::unordered_map<uint64_t, GraphRef> instances;
+  std::unordered_map<uint64_t, UserObject> user_objects;  // Those that no graph owns yet.
 
  private:
   template <class Affected>

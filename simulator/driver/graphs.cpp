@@ -31,7 +31,7 @@ SIM_EXPORT CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* 
   return CUDA_SUCCESS;
 }
 
-// A graph is not open to inspection while it is captured, so it and the dependencies come back empty.
+// A graph is not open to inspection while it is captured, so the dependencies come back empty.
 SIM_EXPORT CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
                                               CUgraph* graph, const CUgraphNode** dependencies,
                                               const CUgraphEdgeData** edges, size_t* count) {
@@ -39,11 +39,17 @@ SIM_EXPORT CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureSt
     const Stream& stream = the<Contexts>().stream(handle);
     out(status) = capture_status(stream);
     if (id != nullptr && stream.capture) *id = stream.capture->id;
-    if (graph != nullptr) *graph = nullptr;
+    if (graph != nullptr) *graph = to_pointer<CUgraph>(stream.capture ? stream.capture->id : 0);
     if (dependencies != nullptr) *dependencies = nullptr;
     if (edges != nullptr) *edges = nullptr;
     if (count != nullptr) *count = 0;
   });
+}
+
+SIM_EXPORT CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                              CUgraph* graph, const CUgraphNode** dependencies,
+                                              size_t* count) {
+  return cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, nullptr, count);
 }
 
 SIM_EXPORT CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
@@ -62,8 +68,10 @@ SIM_EXPORT CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode
 SIM_EXPORT CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return enter("cuStreamEndCapture", [&] {
     out(graph) = nullptr;
-    GraphRef captured = the<Captures>().end(the<Contexts>().stream(handle));
-    *graph = to_pointer<CUgraph>(new_handle());
+    Stream& stream = the<Contexts>().stream(handle);
+    const uint64_t id = stream.capture ? stream.capture->id : 0;
+    GraphRef captured = the<Captures>().end(stream);
+    *graph = to_pointer<CUgraph>(id);
     the<Captures>().graphs[to_number(*graph)] = std::move(captured);
   });
 }
@@ -99,6 +107,28 @@ SIM_EXPORT CUresult cuGraphDestroy(CUgraph graph) {
 SIM_EXPORT CUresult cuGraphExecDestroy(CUgraphExec instance) {
   return enter("cuGraphExecDestroy",
                [&] { require(the<Captures>().instances.erase(to_number(instance)) == 1); });
+}
+
+// Only one use of a user object is simulated: its one reference moves to a graph that is being captured.
+SIM_EXPORT CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destroy,
+                                       unsigned references, unsigned flags) {
+  return enter("cuUserObjectCreate", [&] {
+    require(destroy != nullptr && references > 0 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    require(references == 1, CUDA_ERROR_NOT_SUPPORTED);
+    out(object) = to_pointer<CUuserObject>(new_handle());
+    the<Captures>().user_objects[to_number(*object)] = UserObject(pointer, destroy);
+  });
+}
+
+SIM_EXPORT CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count,
+                                            unsigned flags) {
+  return enter("cuGraphRetainUserObject", [&] {
+    require(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, CUDA_ERROR_NOT_SUPPORTED);
+    Graph& owner = the<Captures>().graph_being_captured(to_number(graph));
+    auto moved = the<Captures>().user_objects.extract(to_number(object));
+    require(!moved.empty());
+    owner.owned.push_back(std::move(moved.mapped()));
+  });
 }
 
 }  // namespace sim

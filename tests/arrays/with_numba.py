@@ -68,6 +68,25 @@ def cleanup_can_be_deferred():
         assert live() == 100 * MIB
 
 
+def a_free_leaves_another_threads_capture_alone():
+    arrays, tensor = [cuda.device_array(100 * MIB, "b")], torch.zeros(8, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        tensor.zero_()
+        thread = threading.Thread(target=arrays.clear)
+        thread.start()
+        thread.join()
+    graph.replay()
+
+
+def closing_frees_its_arrays_and_both_libraries_go_on():
+    tensor, stale = torch.arange(8).cuda(), cuda.device_array(100 * MIB, "b")
+    cuda.close()
+    assert repage.stats()["held_bytes"] < 8 * MIB
+    fresh = cuda.to_device(np.arange(8))
+    del stale
+    assert tensor.tolist() == list(fresh.copy_to_host())
+
+
 repage.install()
 for scenario in [
     arrays_keep_their_bytes_and_are_freed,
@@ -76,6 +95,8 @@ for scenario in [
     another_thread_may_drop_an_array,
     a_shortage_empties_the_queue_and_is_then_numbas_own_error,
     cleanup_can_be_deferred,
+    a_free_leaves_another_threads_capture_alone,
+    closing_frees_its_arrays_and_both_libraries_go_on,
 ]:
     scenario()
     gc.collect()

@@ -1,4 +1,4 @@
-"""`repage.install()` and `repage run` put the sessions of an unmodified onnxruntime-gpu on Repage."""
+"""`repage.allocators.onnxruntime.install()` puts the sessions of an unmodified onnxruntime-gpu on Repage."""
 
 import json
 from pathlib import Path
@@ -27,18 +27,19 @@ def test_a_cuda_session_is_on_repage(found, kind):
     ("kind", "provider"),
     [
         ("cpu", "CPUExecutionProvider"),
-        ("own allocator", CUDA),
-        ("shared arena", CUDA),
         ("warnings are errors", CUDA),
     ],
 )
-def test_a_session_that_chose_its_memory_is_left_alone(found, kind, provider):
+def test_a_session_is_left_alone_with_no_warning_raised(found, kind, provider):
     assert found[kind] == [provider, False, []]
 
 
 @pytest.mark.parametrize(
     ("kind", "reason"),
     [
+        ("own allocator", "gpu_external_alloc"),
+        ("shared arena", "use_env_allocators"),
+        ("providers in options", "`providers`"),
         ("own stream", "user_compute_stream"),
         ("remade with a stream", "user_compute_stream"),
         ("graph", "enable_cuda_graph"),
@@ -59,28 +60,53 @@ def test_pytorch_and_a_session_take_turns_with_the_same_memory(found):
 
 
 def test_a_run_that_does_not_fit_is_explained_and_the_session_goes_on(found):
-    assert "out of memory" in found["too large"]
+    assert found["too large"].startswith("Fail: [ONNXRuntimeError] : 1 : FAIL")  # as on an arena
+    assert "Failed to allocate memory for requested buffer" in found["too large"]
+    assert "stranded" in found["too large"]
     assert found["afterwards"] == CUDA
 
 
-def test_options_written_for_the_arena_still_work(found):
-    assert found["shrinking"] is None
+def test_shrinkage_and_deletion_give_memory_back(found):
+    assert max(*found["shrunk"], found["deleted"]) < 16  # MiB; a run takes over 64
+
+
+def test_the_programs_options_hold_nothing_of_repages(found):
     assert found["options kept"]
+    assert [found["provider options"][f"gpu_external_{it}"] for it in ("alloc", "free")] == ["0", "0"]
+
+
+def test_values_are_on_their_gpu_and_can_go_to_another(found):
+    assert found["devices of values"] == [0, 1]
+    assert found["between GPUs"] is None
+
+
+def test_a_run_takes_nothing_that_a_side_stream_may_be_reading(found):
+    assert found["side stream"] is None
 
 
 def test_a_bad_model_gets_onnx_runtimes_own_error(found):
     assert "INVALID_PROTOBUF" in found["bad model"]
 
 
-def test_repage_run_serves_a_program_without_torch(run_python):
+def test_sessions_without_options_or_torch_share_only_when_asked_and_inherit_no_hook(run_python):
     program = """
-        import sys, numpy, models, onnxruntime
-        import repage.allocators.onnxruntime
+        import sys, numpy, models, onnxruntime, repage.allocators.onnxruntime
         from repage import _simulator
-        repage.allocators.onnxruntime.install()
         onnxruntime.preload_dlls(cudnn=False)
-        session = onnxruntime.InferenceSession(models.attention(), providers=["CUDAExecutionProvider"])
-        session.run(None, {"x": numpy.zeros((2, 64, models.WIDTH), "f")})
-        print(session.get_providers()[0], "torch" in sys.modules, _simulator.counters().live_mappings > 0)
+
+        def takes_pages(model, options=None):
+            before = _simulator.counters().live_mappings
+            session = onnxruntime.InferenceSession(model, options, ["CUDAExecutionProvider"])
+            assert session.get_providers()[0] == "CUDAExecutionProvider"
+            return _simulator.counters().live_mappings > before
+
+        shared = onnxruntime.SessionOptions()
+        shared.add_session_config_entry("session.use_env_allocators", "1")
+        unasked = takes_pages(models.attention())
+        repage.allocators.onnxruntime.install()
+        asked, left_alone = takes_pages(models.attention()), takes_pages(models.attention(), shared)
+        print(unasked, asked, left_alone, takes_pages(models.encoder(16384)), "torch" in sys.modules)
     """
-    assert run_python(program, repage=True, cwd=HERE).stdout.split()[-3:] == [CUDA, "False", "True"]
+    done = run_python(program, repage=True, cwd=HERE, env={"REPAGE_CONF": "limit:8MiB"})
+    assert done.stdout.split()[-5:] == ["False", "True", "False", "False", "False"]
+    assert "[W:onnxruntime" not in done.stderr

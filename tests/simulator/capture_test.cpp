@@ -142,3 +142,24 @@ TEST_F(Capture, TheLegacyStreamMayNotMeetABlockingCapture) {
   };
   EXPECT_EQ(capture(body), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
+
+TEST_F(Capture, AUserObjectLastsAsLongAsItsGraphAndTheInstances) {
+  bool destroyed = false;
+  const CUhostFn destroy = [](void* flag) { *static_cast<bool*>(flag) = true; };
+  CUuserObject object = nullptr;
+  EXPECT_EQ(cuUserObjectCreate(&object, &destroyed, destroy, 1, 0), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuUserObjectCreate(&object, &destroyed, destroy, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  CUgraph captured = nullptr;
+  EXPECT_OK(capture([&] {
+    CUstreamCaptureStatus status{};
+    EXPECT_OK(cuStreamGetCaptureInfo(stream_, &status, nullptr, &captured, nullptr, nullptr, nullptr));
+    EXPECT_OK(cuGraphRetainUserObject(captured, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+  }));
+  EXPECT_EQ(captured, graph_);
+  CUgraphExec instance = nullptr;
+  EXPECT_OK(cuGraphInstantiate(&instance, graph_, 0));
+  EXPECT_OK(cuGraphDestroy(graph_));
+  EXPECT_FALSE(destroyed);
+  EXPECT_OK(cuGraphExecDestroy(instance));
+  EXPECT_TRUE(destroyed);
+}

@@ -1,4 +1,4 @@
-"""Puts ONNX Runtime's CUDA sessions on Repage.
+"""Puts ONNX Runtime's CUDA sessions on Repage: call `install()` before creating them.
 
 The only hook that its Python package has is the provider option `gpu_external_alloc`. A session that has it
 does all its work on the default stream, so its blocks are allocated on that stream too.
@@ -8,24 +8,35 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from repage._startup._repage_watcher import after_import
-from repage.allocators import _native
+from repage.allocators import _driver, _native, _onnx_runs
 
 __all__ = ["install"]
 
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_WITHOUT_STREAMS = (_CPU, "AzureExecutionProvider")
-_ALLOC, _FREE = "gpu_external_alloc", "gpu_external_free"
-# ONNX Runtime refuses, or would ignore, each of these beside an external allocator.
-_NEED_THE_ARENA = ("user_compute_stream", "enable_cuda_graph", "gpu_mem_limit", "gpu_device_mem_limit")
+_CUDA = "CUDAExecutionProvider"
+_WITHOUT_STREAMS = ("CPUExecutionProvider", "AzureExecutionProvider")
+_HOOKS = ("gpu_external_alloc", "gpu_external_free")
+# The first is the program's own allocator. ONNX Runtime refuses, or would ignore, the others beside ours.
+_EXCLUDE_OUR_HOOKS = (
+    _HOOKS[0],
+    "user_compute_stream",
+    "enable_cuda_graph",
+    "gpu_mem_limit",
+    "gpu_device_mem_limit",
+)
 _UNSET = ("", "0", "false", str(2**64 - 1))
 _TORCH_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-_SHRINKAGE = "memory.enable_memory_arena_shrinkage"
-_RUNS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
+
+_Providers = dict[str, dict[str, str]]  # each provider's options, in their order of precedence
+
+_pools = _native.Pools(__name__)
+_creating = threading.Lock()  # see _hooks_kept_to_one_session
 
 
 @functools.cache
@@ -42,9 +53,7 @@ def _wrap_sessions() -> None:
     session = runtime.InferenceSession
     # Every way to make or remake a session passes through this method.
     session._create_inference_session = _creating_on_repage(session._create_inference_session)
-    for name in _RUNS:
-        if run := getattr(session, name, None):  # older releases have fewer
-            setattr(session, name, _without_shrinkage(run))
+    _onnx_runs.wrap(session)
 
 
 def _creating_on_repage(create: Callable[..., None]) -> Callable[..., None]:
@@ -52,52 +61,87 @@ def _creating_on_repage(create: Callable[..., None]) -> Callable[..., None]:
     def create_on_repage(
         session: Any, providers: Any, provider_options: Any, *rest: Any, **named: Any
     ) -> None:
-        session._on_repage = False
-        chosen = _options_by_provider(providers, provider_options)
-        if _CUDA not in chosen:
-            return create(session, providers, provider_options, *rest, **named)
-
-        def create_with(hooks: dict[str, str]) -> bool:
-            options = chosen | {_CUDA: chosen[_CUDA] | hooks}
+        def create_with(options: _Providers) -> None:
             create(session, list(options), list(options.values()), *rest, **named)
-            return _CUDA in session.get_providers()
 
-        if chosen[_CUDA].get(_FREE) == str(_native.free_hook()):  # copied from another session's options
-            chosen[_CUDA] |= {_ALLOC: "0", _FREE: "0"}
-        if (
-            _is_set(chosen[_CUDA], _ALLOC)
-            or _entry(session._sess_options, "session.use_env_allocators") == "1"
-        ):
-            create_with({})
-            return None
-        # A portable list names providers that this build lacks. A plugin shows only once it has started.
-        available = sys.modules["onnxruntime"].get_available_providers()
-        obstacle = _obstacle(chosen[_CUDA], [name for name in chosen if name in available])
-        if obstacle is None:
-            # ONNX Runtime answers a failure by using the CPU, and ours must never be the cause of that.
-            try:
-                with _no_memory_pattern(session):
-                    started = create_with(_hooks(chosen[_CUDA]))
-                    obstacle = _obstacle({}, session.get_providers()) if started else "CUDA did not start"
-                    session._on_repage = obstacle is None
-            except Exception as error:
-                obstacle = str(error)
-        if not session._on_repage and create_with({}):
-            _warn(f"This ONNX Runtime session keeps an arena of its own, outside Repage: {obstacle}.")
-        return None
+        chosen = _options_by_provider(providers, provider_options)
+        with _creating if _CUDA in chosen else contextlib.nullcontext():
+            obstacle = _obstacle(session, chosen) or _try_on_repage(session, chosen, create_with)
+            if obstacle is None:
+                return
+            if _CUDA in chosen:
+                _pools.give_back()  # the session's arena may need the room
+            create(session, providers, provider_options, *rest, **named)
+        if _CUDA in session.get_providers():
+            _warn(f"This ONNX Runtime session keeps its own memory, outside Repage: {obstacle}.")
 
     return create_on_repage
 
 
-def _warn(message: str) -> None:
-    """The session works as it would without Repage, so even `-W error` must not end it."""
+def _try_on_repage(session: Any, chosen: _Providers, create_with: Callable[[_Providers], None]) -> str | None:
+    """Returns why the session could not be created on Repage, if it could not.
+
+    ONNX Runtime answers a failure by using the CPU, and ours must never be the cause of that.
+    """
+    given, pool = session._sess_options, None
     try:
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-    except RuntimeWarning:
-        print(f"repage: {message}", file=sys.stderr)
+        pool = _pools.on(int(chosen[_CUDA].get("device_id", 0)))
+        hooks = dict(zip(_HOOKS, map(str, pool.hooks()), strict=True))
+        with _hooks_kept_to_one_session(), _no_memory_pattern(session):
+            create_with(chosen | {_CUDA: chosen[_CUDA] | hooks})
+        # A plugin provider shows only once it has started.
+        started = session.get_providers()
+        obstacle = _streams_of_others(started) if _CUDA in started else "CUDA did not start"
+    except Exception as error:
+        obstacle = str(error)
+    if obstacle is None and pool is not None:
+        # Programs pass these options on, to sessions on other GPUs and to other processes.
+        session.get_provider_options()[_CUDA] |= dict.fromkeys(_HOOKS, "0")
+        _onnx_runs.pools[session._sess] = pool
+        # The compiled session has freed its weights by the time that its weak references are cleared.
+        weakref.finalize(session._sess, pool.give_back).atexit = False
+        return None
+    session._sess_options = given
+    return obstacle
 
 
-def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, dict[str, str]]:
+@contextlib.contextmanager
+def _hooks_kept_to_one_session() -> Iterator[None]:
+    """ONNX Runtime keeps the latest session's hooks in a global variable, though they serve only one GPU.
+
+    A CUDA provider without options inherits them, and so does a GPU's allocator of OrtValues when it is first
+    used. So those allocators are made beforehand, and the variable is cleared before the next session.
+    """
+    _start_allocators_of_values()
+    try:
+        yield
+    finally:
+        sys.modules["onnxruntime"].SessionOptions().add_provider(_CUDA, dict.fromkeys(_HOOKS, "0"))
+
+
+@functools.cache
+def _start_allocators_of_values() -> None:
+    import numpy
+
+    for device in range(_driver.device_count()):  # an empty value takes no memory and starts no context
+        sys.modules["onnxruntime"].OrtValue.ortvalue_from_shape_and_type([0], numpy.float32, "cuda", device)
+
+
+@contextlib.contextmanager
+def _no_memory_pattern(session: Any) -> Iterator[None]:
+    """A memory pattern is one block for a whole run, and can be larger than its tensors ever are together.
+
+    The arena does without it when it does not fit. An error from an external allocator ends the run instead.
+    """
+    session._sess_options = options = session._sess_options or sys.modules["onnxruntime"].SessionOptions()
+    before, options.enable_mem_pattern = options.enable_mem_pattern, False
+    try:
+        yield
+    finally:
+        options.enable_mem_pattern = before
+
+
+def _options_by_provider(providers: Any, provider_options: Any) -> _Providers:
     """Empty if the arguments are wrong, which ONNX Runtime then reports itself."""
     from onnxruntime.capi import onnxruntime_inference_collection as sessions
 
@@ -109,74 +153,50 @@ def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, dic
     return dict(zip(names, options, strict=True))
 
 
-def _is_set(options: dict[str, str], name: str) -> bool:
-    return options.get(name, "").strip().lower() not in _UNSET
+def _obstacle(session: Any, chosen: _Providers) -> str | None:
+    """Why the session cannot take Repage's hooks, if that shows before it is created."""
+    runtime = sys.modules["onnxruntime"]
+    if _CUDA not in chosen:
+        return "its `providers` argument does not name CUDA"
+    if not hasattr(runtime.SessionOptions, "add_provider"):
+        return "Repage needs ONNX Runtime 1.22 or later"
+    if names := [it for it in _EXCLUDE_OUR_HOOKS if chosen[_CUDA].get(it, "").strip().lower() not in _UNSET]:
+        return f"it sets {' and '.join(names)}"
+    if _uses_shared_allocators(session._sess_options):
+        return "it sets session.use_env_allocators"
+    if _torch_has_a_fraction(chosen[_CUDA].get("device_id", "0")):
+        return "PyTorch's memory fraction would limit the session too"
+    # A portable list names providers that this build lacks.
+    return _streams_of_others(name for name in chosen if name in runtime.get_available_providers())
 
 
-def _obstacle(options: dict[str, str], providers: Iterable[str]) -> str | None:
-    """Why a session with these CUDA options and providers cannot take an external allocator, if it cannot."""
-    reasons = [f"it sets {name}" for name in _NEED_THE_ARENA if _is_set(options, name)]
-    reasons += [f"{it} has streams of its own" for it in providers if it not in (_CUDA, *_WITHOUT_STREAMS)]
-    return ", and ".join(reasons) or None
+def _streams_of_others(providers: Iterable[str]) -> str | None:
+    others = [name for name in providers if name not in (_CUDA, *_WITHOUT_STREAMS)]
+    return f"{others[0]} has streams of its own" if others else None
 
 
-def _hooks(options: dict[str, str]) -> dict[str, str]:
-    device = int(options.get("device_id", 0))
-    if (allocate := _native.allocate_hook(device)) is None:
-        raise ValueError(f"Repage has no hook for device {device}")
-    if _torch_has_a_fraction(device):
-        raise ValueError("PyTorch's memory fraction would limit the session too")
-    return {_ALLOC: str(allocate), _FREE: str(_native.free_hook())}
+def _uses_shared_allocators(options: Any) -> bool:
+    try:
+        return options is not None and options.get_session_config_entry("session.use_env_allocators") == "1"
+    except RuntimeError:  # it is not set
+        return False
 
 
-def _torch_has_a_fraction(device: int) -> bool:
+def _torch_has_a_fraction(device: str) -> bool:
     """A program sets one to leave the rest of the card to others, such as this session."""
     if any("per_process_memory_fraction" in os.environ.get(name, "") for name in _TORCH_SETTINGS):
         return True
     cuda = sys.modules.get("torch.cuda")
     if cuda is None or not cuda.is_initialized() or cuda.get_allocator_backend() != "repage":
         return False
-    return bool(cuda.get_per_process_memory_fraction(device) < 1)
-
-
-def _entry(options: Any, key: str) -> str:
-    """An entry of a session's or a run's options. Both raise an error for one that is not set."""
-    read = getattr(options, "get_session_config_entry", None) or getattr(
-        options, "get_run_config_entry", None
+    return any(
+        cuda.get_per_process_memory_fraction(it) < 1 for it in range(cuda.device_count()) if str(it) == device
     )
+
+
+def _warn(message: str) -> None:
+    """The session works as it would without Repage, so even `-W error` must not end it."""
     try:
-        return read(key) if read else ""
-    except RuntimeError:
-        return ""
-
-
-@contextlib.contextmanager
-def _no_memory_pattern(session: Any) -> Iterator[None]:
-    """A memory pattern is one block for a whole run, and can be larger than its tensors ever are together.
-
-    The arena does without it when it does not fit. An error from an external allocator ends the run instead.
-    """
-    given = session._sess_options
-    session._sess_options = options = given or sys.modules["onnxruntime"].SessionOptions()
-    before, options.enable_mem_pattern = options.enable_mem_pattern, False
-    try:
-        yield
-    finally:
-        options.enable_mem_pattern = before
-        if not session._on_repage:
-            session._sess_options = given
-
-
-def _without_shrinkage(run: Callable[..., Any]) -> Callable[..., Any]:
-    """A run fails if it asks to shrink a GPU arena that is not there, so this takes that request out."""
-    run_options = sys.modules["onnxruntime"].RunOptions
-
-    @functools.wraps(run)
-    def run_without_shrinkage(session: Any, *arguments: Any, **named: Any) -> Any:
-        for argument in (*arguments, *named.values()) if getattr(session, "_on_repage", False) else ():
-            if isinstance(argument, run_options) and "gpu" in (arenas := _entry(argument, _SHRINKAGE)):
-                others = (arena for arena in arenas.split(";") if "gpu" not in arena)
-                argument.add_run_config_entry(_SHRINKAGE, ";".join(others))
-        return run(session, *arguments, **named)
-
-    return run_without_shrinkage
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    except RuntimeWarning:
+        print(f"repage: {message}", file=sys.stderr)

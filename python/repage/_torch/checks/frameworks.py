@@ -4,6 +4,7 @@ Each takes turns with a tensor of NaNs that needs the same pages, so a block tha
 """
 
 import importlib.util
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -100,6 +101,34 @@ def cupy_beside_pytorch() -> dict[str, Any]:
         assert (found == numbers + sized(50, 0)).all()
 
     return _take_turns(compute)
+
+
+def cupy_graph_owns_its_memory() -> None:
+    """The driver runs a user object's destructor after the graph is destroyed, and not before."""
+    _needs("cupy")
+    install(LIMIT)
+    import cupy
+
+    from repage.allocators.cupy import allocate
+
+    cupy.cuda.set_allocator(allocate)
+    cupy.empty(1)
+
+    def is_held() -> bool:
+        cupy.get_default_memory_pool().free_all_blocks()
+        return repage.stats()["held_bytes"] >= LIMIT // 2
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        cupy.zeros(LIMIT // 2, "b")
+        graph = stream.end_capture()
+        assert is_held(), "the memory was released while the graph could still use it"
+        graph.launch()
+        stream.synchronize()
+    del graph
+    deadline = time.monotonic() + 5
+    while is_held():
+        assert time.monotonic() < deadline, "the memory outlived its graph"
 
 
 def numba_beside_pytorch() -> dict[str, Any]:
