@@ -104,6 +104,7 @@ def offload(*objects: object) -> int:
     from repage._torch import adapter, storages
 
     adapter.require()
+    adapter.add_spill_to_memory_stats()
     return storages.move_on_request(objects, to_host=True)
 
 

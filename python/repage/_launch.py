@@ -12,6 +12,11 @@ from repage import _paths
 from repage._faults import Fault
 
 _STARTUP = str(_paths.PACKAGE / "_startup")
+# A launcher for several nodes, such as DeepSpeed's, passes on PYTHONPATH and drops these variables. So they
+# also travel in an entry of PYTHONPATH that names no folder, from which sitecustomize.py restores them. It is
+# in hexadecimal, because such launchers put values into shell commands and comma-separated lists.
+_CARRIED = ("REPAGE_CONF", "REPAGE_HOOK", "_REPAGE_REPORT")
+_CARRIER = os.path.join(_STARTUP, "variables-")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,11 +70,15 @@ def environment(
     `hook` must be a top-level function in a package. The default one installs Repage.
     """
     result = {name: value for name, value in base.items() if name != "REPAGE_HOOK"}
-    result["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, base.get("PYTHONPATH")]))
     result["REPAGE_STARTUP"] = _STARTUP  # read by repage.pth, for a Python whose PYTHONPATH was replaced
     if hook is not None:
         package = sys.modules[hook.__module__.partition(".")[0]].__path__[0]
         result["REPAGE_HOOK"] = f"{hook.__module__}:{hook.__name__}@{os.path.abspath(package)}"
+    carried = "\0".join(f"{name}={result[name]}" for name in _CARRIED if result.get(name))
+    path = [_STARTUP, _CARRIER + os.fsencode(carried).hex()] if carried else [_STARTUP]
+    if base.get("PYTHONPATH"):
+        path += (entry for entry in base["PYTHONPATH"].split(os.pathsep) if not entry.startswith(_CARRIER))
+    result["PYTHONPATH"] = os.pathsep.join(path)
     return result
 
 

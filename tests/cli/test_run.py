@@ -155,7 +155,11 @@ def test_onnx_runtime_is_left_alone_and_may_have_a_cpu_only_torch_beside_it(tmp_
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [(None, "spill:2GiB"), ("headroom:1GiB,", "headroom:1GiB,spill:2GiB")]
+    ("before", "after"),
+    [
+        (None, "spill:2GiB"),
+        *((it, "headroom:1GiB,spill:2GiB") for it in ("headroom:1GiB,", '"headroom:1GiB"\r')),
+    ],
 )
 def test_spill_is_added_to_the_settings(before, after, run_repage):
     done = run_repage("run", "--spill", "2GiB", "printenv", "REPAGE_CONF", env={"REPAGE_CONF": before})
@@ -207,3 +211,28 @@ def test_run_imports_neither_torch_nor_the_benchmarks(run_python):
     imports = run_python(["-X", "importtime", "-m", "repage", "run", "true"]).stderr.split()
     assert "repage._launch" in imports
     assert not {"torch", "repage_bench"} & set(imports)
+
+
+# As DeepSpeed's launcher does: only some prefixes are passed on, unquoted, in a command for a remote shell.
+OTHER_NODE = """if True:
+    import os, subprocess, sys
+    ours = [name for name in os.environ if "REPAGE" in name and name != "REPAGE_CACHE_DIR"]
+    command = f"export PYTHONPATH=$PWD:{os.environ['PYTHONPATH']}; {sys.argv[1]} {sys.executable} job.py"
+    env = {name: value for name, value in os.environ.items() if name not in [*ours, "PYTHONPATH"]}
+    subprocess.run(command, shell=True, env=env, check=True)
+"""
+
+
+def test_options_reach_a_node_that_gets_only_pythonpath(tmp_path, run_repage):
+    (tmp_path / "job.py").write_text(
+        "import torch; torch.empty(3 << 29, dtype=torch.uint8, device='cuda')"  # half a GiB over the limit
+    )
+    options = ["--spill", "1GiB", "--summary", "--report", "my run; $x.html"]
+    done = run_repage("run", *options, "-c", OTHER_NODE, "REPAGE_CONF=limit:1GiB", cwd=tmp_path)
+    assert "512.00 MiB spilled" in done.stderr and (tmp_path / options[-1]).exists()
+
+
+def test_settings_that_the_job_drops_stay_dropped_and_sys_path_is_clean(run_repage, run_python):
+    show = ["-c", "import os, sys; print(os.environ.get('REPAGE_CONF'), sys.path)"]
+    done = run_repage("run", "--spill", "1GiB", "env", "-u", "REPAGE_CONF", sys.executable, *show)
+    assert done.stdout == run_python(show).stdout

@@ -45,12 +45,12 @@ def spell_out(words: list[str]) -> list[str]:
 
 def run(arguments: argparse.Namespace) -> int:
     job = _launch.command(arguments)
-    environment = _launch.environment(start_with_summary if arguments.summary else None)
+    environment = dict(os.environ)
     _settings.check()
     if arguments.report is not None:
         environment |= files.request(arguments.report)
     if arguments.spill is not None:
-        settings = [os.environ.get("REPAGE_CONF", "").strip(", "), _spill_setting(arguments.spill)]
+        settings = [os.environ.get("REPAGE_CONF", "").strip(", \t\r\n'\""), _spill_setting(arguments.spill)]
         environment["REPAGE_CONF"] = ",".join(filter(None, settings))
     # One clear error now is better than one from each rank later. A launcher may have a torch of its own.
     if importlib.util.find_spec("onnxruntime"):
@@ -59,7 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
         needs_adapter = job[0] == sys.executable or bool(importlib.util.find_spec("torch"))
     if needs_adapter:
         _build.adapter()
-    _launch.become(job, environment | _launch.variables(arguments))
+    hook = start_with_summary if arguments.summary else None
+    _launch.become(job, _launch.environment(hook, environment) | _launch.variables(arguments))
 
 
 def _spill_setting(size: str) -> str:

@@ -10,6 +10,7 @@ import sys
 from _repage_watcher import after_import  # type: ignore[import-not-found]
 
 _HERE = os.path.dirname(__file__)
+_CARRIER = os.path.join(_HERE, "variables-")  # see _launch.py
 _PYTHON_IS_TOO_OLD = sys.hexversion < 0x030A0000
 
 
@@ -21,7 +22,6 @@ def _call_hook() -> None:
         return
     if _PYTHON_IS_TOO_OLD:
         raise SystemExit(f"repage: {sys.executable} is older than Python 3.10, which Repage needs.")
-    # Launchers for several nodes pass on PYTHONPATH and little else, so no variable may be needed here.
     hook, _, package = os.environ.get("REPAGE_HOOK", "repage._torch.job:start").partition("@")
     module, _, function = hook.partition(":")
     _import_package(os.path.dirname(_HERE))
@@ -42,6 +42,20 @@ def _import_package(folder: str) -> None:
         spec.loader.exec_module(sys.modules[name])
 
 
+def _restore_variables() -> None:
+    """On another node, where a launcher has passed on PYTHONPATH and none of Repage's own variables."""
+    entries = (it for it in os.environ.get("PYTHONPATH", "").split(os.pathsep) if it.startswith(_CARRIER))
+    entry = next(entries, None)
+    if entry is None or "REPAGE_STARTUP" in os.environ:
+        return
+    os.environ["REPAGE_STARTUP"] = _HERE
+    for variable in os.fsdecode(bytes.fromhex(entry[len(_CARRIER) :])).split("\0"):
+        name, _, value = variable.partition("=")
+        if name == "REPAGE_CONF" and os.environ.get(name):  # this node's own settings have the last word
+            value = ",".join(it.strip(" \t\r\n'\"") for it in (value, os.environ[name]))
+        os.environ[name] = value
+
+
 def _run_the_users_sitecustomize() -> None:
     ours = sys.modules.pop(__name__)
     try:
@@ -52,7 +66,8 @@ def _run_the_users_sitecustomize() -> None:
         sys.modules[__name__] = ours
 
 
-sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+_restore_variables()
+sys.path[:] = [entry for entry in sys.path if entry != _HERE and not entry.startswith(_CARRIER)]
 del sys.modules["_repage_watcher"]
 after_import("torch", _call_hook)
 _run_the_users_sitecustomize()

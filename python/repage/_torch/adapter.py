@@ -1,6 +1,7 @@
 """Installs the compiled adapter in PyTorch, and guards the calls that need it there."""
 
 import ctypes
+import functools
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -23,19 +24,19 @@ def install(by_command: bool = False) -> None:
         records.start(_call, by_command)
         error_note.install()
         _pass_on_torch_settings()
-        _add_spill_to_memory_stats()
-    # A spawned child gets a copy of this, and unpickles it before its target's arguments. Those may hold CUDA
-    # tensors, which only Repage can open.
-    multiprocessing.current_process()._config["repage"] = _InstallWhenUnpickled()  # type: ignore[attr-defined]
     _installed = True
-    _watch_optimizers_if_spilling()
+    if _configured or not by_command:  # otherwise the environment tells a child all that it needs
+        _pass_on_to_children()
+    _follow_spill()
 
 
 def configure(settings: str) -> None:
     _call("configure", settings.encode(errors="backslashreplace"))
     records.advise_configure(_call)
     _configured[:] = [*(earlier for earlier in _configured if earlier != settings), settings]
-    _watch_optimizers_if_spilling()
+    if _installed:
+        _pass_on_to_children()
+        _follow_spill()
 
 
 def require() -> None:
@@ -91,7 +92,8 @@ def _pass_on_torch_settings() -> None:
         setattr(torch._C, name, set_and_pass_on)
 
 
-def _add_spill_to_memory_stats() -> None:
+@functools.cache
+def add_spill_to_memory_stats() -> None:
     """PyTorch's struct of statistics has no place for them, so this wraps the function that reads it."""
     import torch
 
@@ -110,11 +112,17 @@ def _add_spill_to_memory_stats() -> None:
     torch._C._cuda_memoryStats = read_with_spill
 
 
-def _watch_optimizers_if_spilling() -> None:
-    if _installed and binding.spill_is_on():
+def _follow_spill() -> None:
+    if binding.spill_is_on():
         from repage._torch import optimizers
 
+        add_spill_to_memory_stats()
         optimizers.watch()
+
+
+def _pass_on_to_children() -> None:
+    """A spawned child unpickles this before its target's arguments, whose tensors only Repage can open."""
+    multiprocessing.current_process()._config["repage"] = _InstallWhenUnpickled()  # type: ignore[attr-defined]
 
 
 class _InstallWhenUnpickled:

@@ -43,7 +43,7 @@ def every_statistic_is_there():
     rows = re.findall(r"^\| ([A-Za-z][^|]*?) +\|(.*)", torch.cuda.memory_summary(), re.MULTILINE)
     allocated = [rest for name, rest in rows if name in ("Allocated memory", "Requested memory")]
     stats = torch.cuda.memory_stats()
-    keys = sorted(key for key in stats if not key.startswith("spilled_bytes."))  # Repage adds those
+    keys = sorted(stats)
     return [keys, stats["max_split_size"], [name for name, _ in rows], allocated, kept.numel()]
 
 

@@ -1,7 +1,14 @@
 """install(), configure() and stats()."""
 
+import _signal
 import multiprocessing
 import os
+import re
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 from common import MIB, block, failure, holds, pattern
@@ -121,3 +128,30 @@ def settings_reach_forked_and_spawned_children():
         child.start()
         child.join()
         assert child.exitcode == 0, method
+
+
+def _others_code():
+    """What a library could wrap, by where it is found."""
+    homes = (torch._C, torch.cuda, torch.cuda.memory, signal, _signal, ThreadPoolExecutor, threading.Thread)
+    found = {(home, name): it for home in homes for name, it in vars(home).items() if callable(it)}
+    found.pop((torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings"), None)  # before torch 2.10
+    hooks = len(sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks)
+    caught = re.search("SigCgt.*", Path("/proc/self/status").read_text())[0]
+    return found | {
+        "hooks": hooks,
+        "signals": caught,
+        "config": set(multiprocessing.current_process()._config),
+    }
+
+
+def switching_it_on_wraps_nothing_and_a_region_only_while_it_is_open():
+    threading.Thread(target=int).start()  # the C library catches a signal of its own from the first thread on
+    before = _others_code()
+    adapter.install(by_command=True)
+    _kept = block(4 * MIB)
+    with repage.region("outer"):
+        with repage.plain_memory():
+            pass
+        assert ThreadPoolExecutor.submit is not before[ThreadPoolExecutor, "submit"]
+    after = _others_code()
+    assert [place for place in before if after[place] != before[place]] == []
