@@ -26,6 +26,12 @@ repage_status with_buffer(repage_buffer* buffer, size_t size, Work&& work) {
   });
 }
 
+repage_status destroy(repage_buffer* buffer, std::optional<repage_stream> stream) {
+  if (!buffer || is_inherited(owner_of(buffer))) return REPAGE_OK;
+  return with_buffer(buffer, 0,
+                     [&](DeviceAllocator& engine, Buffer& known) { engine.destroy_buffer(known, stream); });
+}
+
 }  // namespace
 
 repage_status repage_buffer_create(repage_allocator* allocator, repage_pool* pool, size_t max_size,
@@ -66,8 +72,13 @@ void* repage_buffer_data(const repage_buffer* buffer) {
 
 size_t repage_buffer_size(const repage_buffer* buffer) { return buffer ? unwrap(buffer).size.load() : 0; }
 
-repage_status repage_buffer_destroy(repage_buffer* buffer, repage_stream stream) {
-  if (!buffer || is_inherited(owner_of(buffer))) return REPAGE_OK;
+repage_status repage_buffer_set_stream(repage_buffer* buffer, repage_stream stream) {
   return with_buffer(buffer, 0,
-                     [&](DeviceAllocator& engine, Buffer& known) { engine.destroy_buffer(known, stream); });
+                     [&](DeviceAllocator& engine, Buffer& known) { engine.set_stream(known, stream); });
 }
+
+repage_status repage_buffer_destroy(repage_buffer* buffer, repage_stream stream) {
+  return destroy(buffer, stream);
+}
+
+repage_status repage_buffer_free(repage_buffer* buffer) { return destroy(buffer, {}); }

@@ -131,11 +131,13 @@ struct Key {
   bool (*assign)(Settings&, Text);
 };
 
-constexpr std::array<Key, 9> kKeys{{
+constexpr std::array<Key, 10> kKeys{{
     {"fraction", "a share of the card such as 80%, a size such as 20GiB, or none",
      [](Settings& s, Text v) { return assign_amount(s.fraction, v, "none"); }},
     {"headroom", "a size such as 512MiB, a share of the card such as 2%, or auto",
      [](Settings& s, Text v) { return assign_amount(s.headroom, v, "auto"); }},
+    {"lasting_streams", "on or off",
+     [](Settings& s, Text v) { return assign(s.lasting_streams, toggle(v)); }},
     {"limit", "a size such as 20GiB, a share of the card such as 80%, or none",
      [](Settings& s, Text v) { return assign_amount(s.limit, v, "none"); }},
     {"release_after", "a time from 1ms to a year, such as 30s or 5min, or off", assign_release_after},

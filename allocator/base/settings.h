@@ -35,6 +35,7 @@ struct Settings {
   std::optional<std::chrono::milliseconds> release_after;
   VmmMode vmm = VmmMode::kAuto;
   StreamMode streams = StreamMode::kAuto;
+  bool lasting_streams = false;
   bool validate = false;
 
   // These settings, changed by "key:value,key:value". An error names `origin`, the fault and the choices.

@@ -158,6 +158,7 @@ bool DeviceAllocator::wait(const WaitOrder& order, Timeline* caller) {
 void DeviceAllocator::apply(const Settings& settings) {
   schedule_releases(settings.release_after);
   policy_.configure(settings);
+  streams_.trust_streams(settings.lasting_streams);
   streams_.keep_separate(settings.streams == StreamMode::kAuto ? serves_torch_
                                                                : settings.streams == StreamMode::kSeparate);
 }

@@ -66,7 +66,9 @@ class DeviceAllocator {
   void back_buffer(Buffer& buffer, size_t size, void* stream);
   // Gives up the pages past `size`.
   void shrink_buffer(Buffer& buffer, size_t size, void* stream);
-  void destroy_buffer(Buffer& buffer, void* stream);
+  void set_stream(Buffer& buffer, void* stream);
+  // Without a stream, on the buffer's own.
+  void destroy_buffer(Buffer& buffer, std::optional<void*> stream);
 
   // ---- Limits (limits.cpp) ----
 
@@ -213,7 +215,7 @@ class DeviceAllocator {
   Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {}, bool by_handle = false)
       REPAGE_REQUIRES(mutex_);
   Block** live_link(Address address) REPAGE_REQUIRES(mutex_);
-  void shrink(Buffer& buffer, size_t size, void* stream) REPAGE_REQUIRES(mutex_);
+  void shrink(Buffer& buffer, size_t size, std::optional<void*> stream) REPAGE_REQUIRES(mutex_);
   HandleBatch exported_handles(const Token& token, size_t& offset);
 
   bool await_transit() noexcept REPAGE_REQUIRES(mutex_);

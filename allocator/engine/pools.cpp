@@ -139,20 +139,28 @@ void DeviceAllocator::shrink_buffer(Buffer& buffer, size_t size, void* stream) {
   shrink(buffer, size, stream);
 }
 
-void DeviceAllocator::destroy_buffer(Buffer& buffer, void* stream) {
+void DeviceAllocator::set_stream(Buffer& buffer, void* stream) {
+  const Call call(*this, mutex_);
+  if (buffer.backed)
+    buffer.heap.move_to(buffer.heap.first_block(), buffer.heap.cache_for(timeline_for(stream, 0)));
+}
+
+void DeviceAllocator::destroy_buffer(Buffer& buffer, std::optional<void*> stream) {
   const Call call(*this, mutex_);
   shrink(buffer, 0, stream);
   pools_.close_buffer(buffer);
 }
 
-void DeviceAllocator::shrink(Buffer& buffer, size_t size, void* stream) {
+void DeviceAllocator::shrink(Buffer& buffer, size_t size, std::optional<void*> stream) {
   const size_t kept = round_up(size, gpu_.page_size());
   if (kept >= buffer.backed) return;
-  Cache& cache = buffer.heap.cache_for(timeline_for(stream, 0));
+  Cache& cache =
+      stream ? buffer.heap.cache_for(timeline_for(*stream, 0)) : cache_of(buffer.heap.first_block());
   buffer.heap.reserve_records(1);
   if (policy_.settings().release_after) note_use(buffer.heap.first_block());
   buffer.heap.shrink_buffer(kept, cache);
   buffer.backed = kept;
+  if (stream && cache.timeline().is_transient()) fence_while_named(cache.timeline());
 }
 
 }  // namespace repage

@@ -76,8 +76,10 @@ bool StreamTracker::ask_if_capturing(Timeline& timeline) {
   const auto scope = scope_for_naming(timeline);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = driver().stream_capturing.unchecked(timeline.name_.handle, &status);
-  if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-    timeline.status_ = Timeline::Status::kTransient;  // destroyed without notice
+  if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+    timeline.status_ = Timeline::Status::kTransient;  // destroyed, against the program's promise
+    timeline.lifetime_ = Timeline::Lifetime::kTransient;
+  }
   // The null stream refuses the question while a stream that it synchronises with is captured.
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
     fail_driver_call(driver().stream_capturing.name, result);
@@ -115,8 +117,11 @@ void StreamTracker::catch_up(Timeline& timeline, const Timeline* caller) {
   // With separate streams, only recorded uses have anything to gain from a fence.
   const bool worth_a_fence = !separate_ || (timeline.has_deferred_frees() &&
                                             !timeline.has_fence_for(timeline.deferred_.back().epoch));
-  if (worth_a_fence && may_name(timeline, caller))
+  if (worth_a_fence && may_name(timeline, caller)) {
     unless_destroyed(timeline, caller, [&] { fence(timeline); });
+  } else if (!separate_ && timeline.needs_fence()) {
+    timeline.fence_is_wanted_ = true;
+  }
   poll(timeline);
 }
 

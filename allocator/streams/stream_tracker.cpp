@@ -46,10 +46,14 @@ Timeline& StreamTracker::timeline_for(void* stream, int device, Naming naming, b
     timeline = &open(name, device);
     timeline->met_in_capture_ = !name.is_default() && !name.id && !naming.by_handle;
   }
-  if (transient) timeline->status_ = Timeline::Status::kTransient;
+  learn_lifetime(*timeline, naming, transient);
   if (!timeline->context_known_) {
     const DriverScope scope(timeline->named_in_ ? timeline->named_in_ : timeline->context_);
     if (!ask_if_capturing(*timeline)) learn_context(*timeline);
+  }
+  if (std::exchange(timeline->fence_is_wanted_, false)) {
+    const DriverScope scope(own_.get());
+    fence(*timeline);
   }
   return *timeline;
 }
@@ -73,7 +77,8 @@ bool StreamTracker::is_disposable(const Timeline& timeline) {
 
 void StreamTracker::erase(std::pmr::list<Timeline>::iterator timeline) {
   assert(is_disposable(*timeline));
-  if (timeline->listed_ && !timeline->name_.is_default())
+  if (timeline->listed_ && timeline->lifetime_ == Timeline::Lifetime::kTransient &&
+      !timeline->name_.is_default())
     erased_transients_[timeline->name_.handle] = timeline->name_.id;
   unlist(*timeline);
   timelines_.erase(timeline);
@@ -125,11 +130,21 @@ Timeline& StreamTracker::open(const StreamName& name, int device) {
   const auto earlier = erased_transients_.find(name.handle);
   const bool was_transient =
       earlier != erased_transients_.end() && name.matches({name.handle, earlier->second});
-  if (name.is_relative() || was_transient) timeline.status_ = Timeline::Status::kTransient;
+  if (name.is_relative() || was_transient) timeline.lifetime_ = Timeline::Lifetime::kTransient;
   by_stream_.emplace(key_of(name, device), &timeline);
   timeline.listed_ = true;
   timelines_.splice(timelines_.end(), fresh);
   return timeline;
+}
+
+// A stream that anybody has called transient stays so.
+void StreamTracker::learn_lifetime(Timeline& timeline, Naming naming, bool transient) const {
+  using enum Timeline::Lifetime;
+  if (transient) timeline.lifetime_ = kTransient;
+  if (timeline.lifetime_ == kUnsaid && (timeline.name_.is_default() || naming.by_handle))
+    timeline.lifetime_ = kLasting;
+  const bool lasts = timeline.lifetime_ == kLasting || (timeline.lifetime_ == kUnsaid && trusts_streams_);
+  timeline.status_ = lasts ? Timeline::Status::kOpen : Timeline::Status::kTransient;
 }
 
 void StreamTracker::unlist(Timeline& timeline) {

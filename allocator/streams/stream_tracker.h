@@ -39,6 +39,9 @@ class StreamTracker {
   // read a freed block (docs/streams.md). Only a wait for the device then lets epochs pass.
   void keep_separate(bool separate) { separate_ = separate; }
   bool separate() const { return separate_; }
+  // Whether the program has promised to forget each stream before it destroys it. Without that promise, a
+  // created stream is transient unless its framework says that it lasts.
+  void trust_streams(bool trust) { trusts_streams_ = trust; }
 
   // ---- Streams (stream_tracker.cpp) ----
 
@@ -157,6 +160,7 @@ class StreamTracker {
   }
   Timeline* find(const StreamName& name, int device);
   Timeline& open(const StreamName& name, int device);
+  void learn_lifetime(Timeline& timeline, Naming naming, bool transient) const;
   void unlist(Timeline& timeline);
   void orphan(Timeline& timeline);
   void forget_destroyed_contexts();
@@ -174,6 +178,7 @@ class StreamTracker {
 
   const Context& own_;
   bool separate_ = false;
+  bool trusts_streams_ = true;
   std::pmr::list<Timeline> timelines_;
   Timeline* first_deferring_ = nullptr;  // a chain of those that freed blocks wait for
   std::pmr::unordered_map<Key, Timeline*, Key> by_stream_;

@@ -46,9 +46,10 @@ class Timeline {
   bool has_deferred_frees() const { return !deferred_.empty(); }
 
   const StreamName& name() const { return name_; }
-  // False once the stream has been forgotten, or its handle has turned out to mean another stream.
+  // False once the stream has been forgotten, or its handle has turned out to mean another stream. Also false
+  // while the next request should take the slow path, which records a fence that others have asked for.
   bool answers_to(const StreamName& name) const {
-    return listed_ && name_.matches(name) &&
+    return listed_ && !fence_is_wanted_ && name_.matches(name) &&
            !(name.id && !name_.id);  // the slow path takes note of a first id
   }
   // Whether its stream was destroyed without notice. Only a device wait frees its memory for others.
@@ -75,6 +76,8 @@ class Timeline {
                  // us
     kClosed      // forgotten; its last fence stands for all that is freed on it afterwards
   };
+  // Whether the stream is known to last until it is forgotten.
+  enum class Lifetime : uint8_t { kUnsaid, kLasting, kTransient };
   struct Fence {
     Epoch epoch;
     CUevent event;
@@ -97,6 +100,8 @@ class Timeline {
       0;  // the last epoch before a framework began to route requests, as it does for a capture
   StreamName name_;
   Status status_ = Status::kOpen;
+  Lifetime lifetime_ = Lifetime::kUnsaid;
+  bool fence_is_wanted_ = false;  // by a call that could not name the stream
   bool listed_ = false;
   bool capturing_ = false;
   bool context_known_ = false;

@@ -24,10 +24,8 @@ inline namespace v1 {
 // Copies of a resource share its pool, and keep it alive. A request that does not fit throws std::bad_alloc.
 class MemoryResource {
  public:
-  // Libraries destroy their streams without telling a resource, so by default every request is flagged
-  // REPAGE_TRANSIENT_STREAM. Each free of a large block then records an event. To
-  // avoid that, pass 0 as `flags`. Every stream must then outlive the allocator, or be passed to
-  // Allocator::forget_stream before it is destroyed.
+  // `flags` go with every request. Libraries destroy their streams without telling a resource, so the default
+  // exempts them from the `lasting_streams` setting.
   explicit MemoryResource(const Pool& pool, std::uint64_t flags = REPAGE_TRANSIENT_STREAM)
       : pool_(pool), flags_(flags) {}
 

@@ -99,9 +99,8 @@ enum {
   /* Under the `spill` setting, a request that does not fit on the device may spill: it is backed by host
    * memory. This flag makes it fail instead. */
   REPAGE_NO_SPILL = 1,
-  /* Marks the request's stream as transient: it may be destroyed without repage_forget_stream. Repage then
-   * passes the stream to the driver only during a call that names it. So free its blocks with
-   * repage_free_on: after a repage_free, other streams get the memory only after a wait for the whole device.
+  /* Exempts the request's stream from the `lasting_streams` setting: it may be destroyed without
+   * repage_forget_stream, as every stream may by default.
    *
    * To mark a stream that you have passed to repage_free_on, follow that call with a request for 0 bytes on
    * the stream, with this flag. */
@@ -137,9 +136,10 @@ REPAGE_API repage_status repage_free_on(repage_allocator* allocator, void* point
  * is freed, it is not reused until `stream` has finished the work that was queued on it at the free. */
 REPAGE_API repage_status repage_record_stream(repage_allocator* allocator, void* pointer,
                                               repage_stream stream);
-/* Call this before destroying a stream that the allocator has seen, since Repage may otherwise record an
- * event on it later. It does not wait. The stream's live blocks stay valid; if you use one again, free it
- * with repage_free_on. */
+/* Call this before destroying a stream, so that its memory passes to others as soon as its work ends. Without
+ * it, what repage_free has freed there waits until memory is short and Repage waits for the whole device.
+ * Under the `lasting_streams` setting the call is required. It does not wait. The stream's live blocks stay
+ * valid; if you use one again, free it with repage_free_on. */
 REPAGE_API repage_status repage_forget_stream(repage_allocator* allocator, repage_stream stream);
 /* For a stream that runs one job after another: call this after a job's last free, and again before the next
  * job's first request. It records an event if need be, does not wait, and takes the large free blocks of
@@ -264,6 +264,10 @@ REPAGE_API void* repage_buffer_data(const repage_buffer* buffer);
 REPAGE_API size_t repage_buffer_size(const repage_buffer* buffer);
 /* Frees the buffer after the work now queued on `stream`. NULL is ignored. */
 REPAGE_API repage_status repage_buffer_destroy(repage_buffer* buffer, repage_stream stream);
+/* Frees the buffer after the work now queued on its own stream, which may have been destroyed since. That is
+ * the stream that its calls have named; announce a change of it with repage_buffer_set_stream. */
+REPAGE_API repage_status repage_buffer_free(repage_buffer* buffer);
+REPAGE_API repage_status repage_buffer_set_stream(repage_buffer* buffer, repage_stream stream);
 
 /* ---- Statistics ---- */
 

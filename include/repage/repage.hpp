@@ -135,7 +135,7 @@ class Allocator {
     return default_pool_.allocate(size, stream, alignment, flags);
   }
 
-  // Call this before destroying a stream that the allocator has seen. See repage_forget_stream.
+  // Lets the memory of a stream that is about to be destroyed pass to others early. See repage_forget_stream.
   void forget_stream(repage_stream stream) const { detail::check(repage_forget_stream(handle(), stream)); }
 
   // Gives idle memory back to the driver until at most `keep` idle bytes remain.

@@ -37,6 +37,20 @@ TEST_F(Buffers, GrowAndShrinkInPlaceWithNoCopy) {
   }
 }
 
+TEST_F(Buffers, MayOutliveTheirStream) {
+  const Allocator allocator;
+  CUstream doomed = new_stream();
+  CUstream heir = new_stream();
+  {
+    GrowableBuffer buffer = allocator.default_pool().make_buffer(kCapacity, doomed);
+    buffer.resize(56 * kMiB);
+    fill(doomed, buffer, 1);
+    ASSERT_EQ(cuStreamDestroy(doomed), CUDA_SUCCESS);
+  }
+  fill(heir, allocator.allocate(56 * kMiB, heir), 2);
+  EXPECT_EQ(sim_read_counters().rejected_calls, 0U) << sim_last_rejection();
+}
+
 TEST_F(Buffers, HandPagesToEachOtherInStreamOrder) {
   const Allocator allocator;
   CUstream streams[] = {new_stream(), new_stream()};

@@ -117,7 +117,7 @@ TEST_F(Streams, ThatComeAndGoLeaveNothingBehind) {
 }
 
 TEST_F(Streams, ThatAreTransientAreNeverNamedAgain) {
-  const Allocator allocator;
+  const Allocator allocator(0, "lasting_streams:on");
   CUstream heir = new_stream();
   for (std::uint64_t round = 1; round <= 3; ++round) {
     CUstream doomed = new_stream();
@@ -130,7 +130,7 @@ TEST_F(Streams, ThatAreTransientAreNeverNamedAgain) {
 }
 
 TEST_F(Streams, ThatOnlyFreeAreMadeTransientByAnEmptyRequest) {
-  const Allocator allocator;
+  const Allocator allocator(0, "lasting_streams:on");
   CUstream doomed = new_stream();
   CUstream heir = new_stream();
   Block block = allocator.allocate(kMost, heir);
@@ -142,8 +142,6 @@ TEST_F(Streams, ThatOnlyFreeAreMadeTransientByAnEmptyRequest) {
   EXPECT_EQ(sim_read_counters().rejected_calls, 0U) << sim_last_rejection();
 }
 
-// This breaks the rules, and a real driver may crash on the stale handle. Where the driver reports it, as the
-// simulated one does, Repage must wait for the device instead.
 TEST_F(Streams, ThatVanishUnannouncedCostADeviceWait) {
   const Allocator allocator;
   CUstream doomed = new_stream();
@@ -152,6 +150,7 @@ TEST_F(Streams, ThatVanishUnannouncedCostADeviceWait) {
   ASSERT_EQ(cuStreamDestroy(doomed), CUDA_SUCCESS);
   fill(heir, allocator.allocate(kMost, heir), 2);
   EXPECT_GE(allocator.stats().device_waits, 1U);
+  EXPECT_EQ(sim_read_counters().rejected_calls, 0U) << sim_last_rejection();
 }
 
 TEST_F(Streams, NamedPerThreadDifferBetweenThreads) {

@@ -81,8 +81,8 @@ class Block {
 
 // Owns device memory that grows and shrinks without changing its address. Pool::make_buffer makes one.
 //
-// Resizing and the final free are ordered on the buffer's stream. That stream must outlive the buffer, or be
-// replaced with set_stream().
+// Resizing and the final free are ordered on the buffer's stream. The destructor does not pass that stream
+// to the driver, so it may be destroyed first.
 //
 // Calls on one buffer must not overlap, except that one thread may prepare() while another calls resize().
 class GrowableBuffer {
@@ -93,7 +93,7 @@ class GrowableBuffer {
     GrowableBuffer(std::move(other)).swap(*this);
     return *this;
   }
-  ~GrowableBuffer() { detail::report(repage_buffer_destroy(handle_, stream_)); }
+  ~GrowableBuffer() { detail::report(repage_buffer_free(handle_)); }
 
   // The address is the same for the buffer's whole life.
   void* data() const noexcept { return handle_ ? repage_buffer_data(handle_) : nullptr; }
@@ -111,7 +111,10 @@ class GrowableBuffer {
   }
 
   // Moves the buffer to another stream. The caller must have ordered it after all the work on the old one.
-  void set_stream(repage_stream stream) noexcept { stream_ = stream; }
+  void set_stream(repage_stream stream) {
+    if (handle_) detail::check(repage_buffer_set_stream(handle_, stream));
+    stream_ = stream;
+  }
 
  private:
   friend class Pool;

@@ -138,7 +138,7 @@ TEST_F(Misuse, ABadSettingIsNamedWithItsChoicesAndChangesNothing) {
   const std::string too_long(5000, ',');
   const std::vector<std::pair<const char*, const char*>> cases{
       {"limit:0,spil:1G", "unknown key 'spil'"},
-      {"max_split_size_mb:128", "headroom, limit, release_after, slack, spill"},
+      {"max_split_size_mb:128", "headroom, lasting_streams, limit, release_after, slack, spill"},
       {"release_after:soon", "such as 30s or 5min"},
       {"release_after:0s", "from 1ms"},
       {"spill", "bad value '' for spill; it takes a size such as 16GiB, auto or off"},

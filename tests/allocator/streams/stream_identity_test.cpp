@@ -33,6 +33,38 @@ TEST_F(StreamIdentity, ANewStreamWithAnOldHandleGetsNoneOfTheOldOnesBlocks) {
   }
 }
 
+TEST_F(StreamIdentity, AStreamThatGoesUnannouncedIsNeverNamedAgain) {
+  start(manual_card_of(256 * kMiB), "lasting_streams:off,validate:on");
+  std::array<CUstream, 4> doomed{new_stream(), new_stream(), new_stream(), new_stream()};
+  put(get(40 * kMiB, doomed[0]));
+  void* survivor = get(40 * kMiB, doomed[1]);
+  void* recorded = get(40 * kMiB);
+  void* handed_over = get(40 * kMiB);
+  ok(repage_record_stream(allocator, recorded, doomed[2]));
+  order(first, doomed[3]);
+  ok(repage_free_on(allocator, handed_over, doomed[3]));
+  new_pool(REPAGE_POOL_GRAPH);  // which makes every miss look for captures
+  for (CUstream stream : doomed) ok(cuStreamDestroy(stream));
+  put(survivor);
+  put(recorded);
+  put(get(250 * kMiB, second));
+  ok(repage_trim(allocator, 0));
+  EXPECT_EQ(stats().held_bytes, 0U);
+  EXPECT_EQ(sim_read_counters().rejected_calls, 0U) << sim_last_rejection();
+}
+
+TEST_F(StreamIdentity, ABusyStreamSharesWhatItFreedWithoutAWait) {
+  start(manual_card_of(256 * kMiB), "lasting_streams:off,slack:0%");
+  put(get(kKiB));
+  put(get(100 * kMiB));
+  get(2 * kMiB, second);
+  put(get(kKiB));  // a cache hit, but for the other stream's wish
+  sim_finish_all();
+  get(90 * kMiB, second);
+  EXPECT_LE(stats().peak_held_bytes, 110 * kMiB);
+  EXPECT_EQ(stats().stream_waits + stats().device_waits, 0U);
+}
+
 TEST_F(StreamIdentity, ATransientStreamThatWasRecordedIsNotNamedAtTheFree) {
   CUstream brief = new_stream();
   void* weights = get(8 * kMiB);

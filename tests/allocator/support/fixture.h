@@ -22,8 +22,8 @@ inline testing::AssertionResult refused(repage_status status, repage_status expe
 
 inline void* offset(void* pointer, size_t bytes) { return static_cast<char*>(pointer) + bytes; }
 
-// One allocator and two streams. At the end of each test the validators must pass, the simulator must have
-// seen no violation, and destroying the allocator must leave nothing.
+// One allocator and two streams, which it may take to last. At the end of each test the validators must pass,
+// the simulator must have seen no violation, and destroying the allocator must leave nothing.
 class OnCard : public testing::Test {
  protected:
   void start(const sim_config& card, const char* settings = "") {
@@ -31,7 +31,8 @@ class OnCard : public testing::Test {
     plug_in(card);
     first = new_stream();
     second = new_stream();
-    const repage_options options{sizeof options, 0, nullptr, settings};
+    const std::string text = std::string("lasting_streams:on,") + settings;
+    const repage_options options{sizeof options, 0, nullptr, text.c_str()};
     ok(repage_create(&options, &allocator));
   }
   void start(size_t capacity, const char* settings = "") { start(card_of(capacity), settings); }

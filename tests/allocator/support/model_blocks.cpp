@@ -15,10 +15,13 @@ Model::Stream with_event(CUstream handle, bool transient) {
   return {handle, event, transient};
 }
 
+bool lasting_streams(const Setup& setup) { return setup.card.seed % 2 == 0; }
+
 std::string settings_for(const Setup& setup) {
   std::string text = "validate:on,headroom:0,spill:" + std::to_string(setup.spill);
   if (setup.limit) text += ",limit:" + std::to_string(setup.limit);
   if (setup.separate_streams) text += ",streams:separate";
+  if (lasting_streams(setup)) text += ",lasting_streams:on";
   return text + (setup.vmm ? ",vmm:on" : ",vmm:off");
 }
 
@@ -43,7 +46,8 @@ Model::Stream& Model::add_stream(bool transient) {
 
 void Model::retire(Stream& stream) {
   ok(cuEventRecord(stream.event, stream.handle));
-  if (!stream.transient) ok(call([&] { return repage_forget_stream(allocator_, stream.handle); }));
+  if (!stream.transient && lasting_streams(setup_))
+    ok(call([&] { return repage_forget_stream(allocator_, stream.handle); }));
   ok(cuStreamDestroy(stream.handle));
   stream.alive = false;
 }
