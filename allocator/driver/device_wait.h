@@ -11,6 +11,9 @@ namespace repage {
 // tells whether some thread is capturing a stream that we have never seen. Freeing memory waits for the
 // context and leaves captures alone, which is what PyTorch's allocator relies on. So this allocates a token
 // and frees it: device memory if `has_room`, and otherwise pinned host memory.
+//
+// CUDA's documentation says only that those frees may wait. So the first of each kind is tried against work
+// that is known to be running, and if neither waits, cuCtxSynchronize is used after all.
 class DeviceWait {
  public:
   // The size of PyTorch's smallest segment. The driver may carve less out of a page that it keeps anyway.
@@ -22,6 +25,8 @@ class DeviceWait {
   size_t held() const { return on_device_ ? kDeviceTokenBytes : 0; }
 
  private:
+  // Returns whether the free is known to have waited.
+  bool free_token_and_wait();
   void free_token();
 
   // Set only while the driver refuses to take the token back.

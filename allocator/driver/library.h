@@ -21,9 +21,13 @@ namespace repage {
   X(context_pop, cuCtxPopCurrent, 4000, CUcontext*)                                                       \
   X(context_bind, cuCtxSetCurrent, 4000, CUcontext)                                                       \
   X(context_id, cuCtxGetId, 12000, CUcontext, unsigned long long*)                                        \
+  X(context_wait, cuCtxSynchronize, 2000, void)                                                           \
   X(device_bus_id, cuDeviceGetPCIBusId, 4010, char*, int, CUdevice)                                       \
   X(context_device, cuCtxGetDevice, 2000, CUdevice*)                                                      \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010, CUstreamCaptureMode*)                \
+  X(stream_create, cuStreamCreate, 2000, CUstream*, unsigned)                                             \
+  X(stream_destroy, cuStreamDestroy, 4000, CUstream)                                                      \
+  X(launch_on_host, cuLaunchHostFunc, 10000, CUstream, CUhostFn, void*)                                   \
   X(stream_capturing, cuStreamIsCapturing, 10000, CUstream, CUstreamCaptureStatus*)                       \
   X(stream_context, cuStreamGetCtx, 9020, CUstream, CUcontext*)                                           \
   X(stream_id, cuStreamGetId, 12000, CUstream, unsigned long long*)                                       \
