@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <fstream>
-#include <optional>
 #include <string>
 
 namespace repage {
@@ -44,11 +43,22 @@ void apply_limit(const Path& group, const Hierarchy& hierarchy, HostMemory& memo
   memory.available = std::min(memory.available, excess(*limit, used));
 }
 
+// A node has no MemAvailable, so this adds up what the kernel could free there.
+void read_node(const Path& meminfo, HostMemory& memory) {
+  const auto total = number_in(meminfo, "MemTotal:");
+  if (!total || !*total) return;  // the kernel has no NUMA support, or borrows this node's memory from others
+  memory.node_total = *total * kKiB;
+  memory.node_available = 0;
+  for (const char* key : {"MemFree:", "Active(file):", "Inactive(file):", "SReclaimable:"})
+    memory.node_available += number_in(meminfo, key).value_or(0) * kKiB;
+}
+
 }  // namespace
 
-HostMemory HostMemory::read(const Path& root) {
+HostMemory HostMemory::read(std::optional<int> node, const Path& root) {
   HostMemory memory{number_in(root / "proc/meminfo", "MemTotal:").value_or(0) * kKiB,
                     number_in(root / "proc/meminfo", "MemAvailable:").value_or(0) * kKiB};
+  if (node) read_node(root / ("sys/devices/system/node/node" + std::to_string(*node)) / "meminfo", memory);
   std::ifstream groups(root / "proc/self/cgroup");
   // A line is "0::/path" in version 2, and "4:memory:/path" in version 1.
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&

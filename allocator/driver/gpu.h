@@ -32,6 +32,10 @@ class Gpu {
   // Probed on first use. In a capture nothing may be unmapped.
   const Probe& host_pages(bool may_unmap);
   const std::optional<Probe>& host_pages_known() const { return host_pages_; }
+  // The NUMA node that host pages come from. Empty before they are probed, and if any node will do.
+  std::optional<int> host_node() const {
+    return host_pages_ && host_pages_->kind ? host_pages_->kind->host_node() : std::nullopt;
+  }
   // Lets the CPU read and write host pages. There must be host pages.
   CUmemAccessDesc cpu_access() const { return access_for(kind(Tier::kHost).properties.location); }
   MemoryInfo memory_info() const;

@@ -85,6 +85,11 @@ Probe first_that_works(std::initializer_list<Candidate> candidates, int device, 
 
 }  // namespace
 
+std::optional<int> PageKind::host_node() const {
+  const bool on_one_node = static_cast<int>(properties.location.type) == kHostNumaLocation;
+  return on_one_node ? std::optional(properties.location.id) : std::nullopt;
+}
+
 CUmemAccessDesc access_for(CUmemLocation user) { return {user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}; }
 
 CUmemAccessDesc access_for(int device) { return access_for({CU_MEM_LOCATION_TYPE_DEVICE, device}); }

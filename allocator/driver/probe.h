@@ -14,6 +14,8 @@ struct PageKind {
   size_t granularity = 0;
 
   bool exportable() const { return properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE; }
+  // The NUMA node of host pages that come from only one.
+  std::optional<int> host_node() const;
 };
 
 struct Probe {

@@ -45,9 +45,8 @@ class Room {
     const Settings& settings = policy_.settings();
     const size_t held = pages_.held(Tier::kHost);
     if (settings.spill && !settings.spill_is_auto) return policy_.room_on_host(held);
-    const HostMemory host = HostMemory::read();
-    const size_t share = settings.spill ? settings.spill : host.share(local_ranks());
-    return round_down(std::min(excess(share, held), host.spare()), gpu_.page_size());
+    const HostMemory host = HostMemory::read(gpu_.host_node());
+    return round_down(std::min(excess(host.share(local_ranks()), held), host.spare()), gpu_.page_size());
   }
 
   // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.

@@ -159,7 +159,7 @@ TEST_F(HostPages, APeriodHasItsOwnPeaks) {
   EXPECT_EQ(counters.bytes[0].peak, 14 * kMiB);
 }
 
-TEST(HostMemory, TheTightestControlGroupCounts) {
+TEST(HostMemory, TheTightestControlGroupOrNodeCounts) {
   const std::filesystem::path root = testing::TempDir() + "repage_host_" + std::to_string(getpid());
   const auto write = [&](const std::string& name, const std::string& text) {
     std::filesystem::create_directories((root / name).parent_path());
@@ -167,13 +167,21 @@ TEST(HostMemory, TheTightestControlGroupCounts) {
   };
   const auto gib = [](size_t count) { return std::to_string(count * kGiB) + "\n"; };
   const auto read = [&] {
-    const HostMemory memory = HostMemory::read(root);
+    const HostMemory memory = HostMemory::read({}, root);
     return std::pair<int, int>(memory.total / kGiB, memory.available / kGiB);
   };
   write("proc/meminfo", "MemTotal: 104857600 kB\nMemFree: 1 kB\nMemAvailable: 83886080 kB\n");
   EXPECT_EQ(read(), std::pair(100, 80));
-  EXPECT_EQ(HostMemory::read(root).share(2), 25 * kGiB);
-  EXPECT_EQ(HostMemory::read(root).spare(), 70 * kGiB);
+  EXPECT_EQ(HostMemory::read({}, root).share(2), 25 * kGiB);
+  EXPECT_EQ(HostMemory::read({}, root).spare(), 70 * kGiB);
+
+  write("sys/devices/system/node/node1/meminfo",
+        "Node 1 MemTotal: 20971520 kB\nNode 1 MemFree: 1048576 kB\nNode 1 Active: 9437184 kB\n"
+        "Node 1 Active(file): 2097152 kB\nNode 1 Inactive(file): 3145728 kB\n");
+  EXPECT_EQ(HostMemory::read(1, root).share(2), 10 * kGiB);
+  EXPECT_EQ(HostMemory::read(1, root).share(10), 5 * kGiB);
+  EXPECT_EQ(HostMemory::read(1, root).spare(), 4 * kGiB);
+  EXPECT_EQ(HostMemory::read(0, root).spare(), 70 * kGiB);
 
   write("proc/self/cgroup", "0::/job/step\n");
   write("sys/fs/cgroup/job/step/memory.max", "max\n");
