@@ -199,15 +199,7 @@ REPAGE_API int repage_adapter_enter(const char* tag) {
 // Gives the number of the newest CUDA graph or used MemPool that still exists, or 0. While one is being
 // captured or used, it gives -1.
 REPAGE_API int repage_adapter_newest_graph(int64_t* number) {
-  return attempt([&] {
-    bool open = false;
-    *number = 0;
-    requests->devices.for_each([&](auto& device) {
-      open |= device.pools.any_route();
-      *number = std::max(*number, device.pools.newest_graph());
-    });
-    if (open) *number = -1;
-  });
+  return attempt([&] { *number = repage::adapter::newest_graph(); });
 }
 
 REPAGE_API int repage_adapter_nccl_graph_register_was_off(int* off) {

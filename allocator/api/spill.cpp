@@ -28,6 +28,8 @@ repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer,
   });
 }
 
+int64_t repage_fw_end_era(void) { return Eras::end_present(); }
+
 repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out) {
   return with_allocator(allocator,
                         [&](DeviceAllocator& engine) { required(out, "out") = engine.end_period(); });

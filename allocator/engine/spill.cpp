@@ -33,8 +33,12 @@ repage_fw_placement DeviceAllocator::placement_of(Address address) {
   const Timeline& timeline = timeline_of(block);
   const bool replaceable = pool.is_open() && pool.paged() && pool.gives_memory_away() &&
                            !timeline.is_transient() && !block->has(kUsedElsewhere) && !block->has(kExported);
-  return {block->size(), block->has(kSpilled) ? pages_.bytes_in(block->range(), Tier::kHost) : 0,
-          timeline.name().handle, pool.handle(), replaceable};
+  return {block->size(),
+          block->has(kSpilled) ? pages_.bytes_in(block->range(), Tier::kHost) : 0,
+          timeline.name().handle,
+          pool.handle(),
+          replaceable,
+          block->era()};
 }
 
 repage_fw_period DeviceAllocator::end_period() {

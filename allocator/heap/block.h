@@ -1,5 +1,6 @@
 #pragma once
 
+#include "allocator/base/era.h"
 #include "allocator/base/units.h"
 
 namespace repage {
@@ -50,7 +51,8 @@ class alignas(64) Block {
   // While it is live: what the lifetime predictor asked to have kept with it.
   uint64_t tag() const { return epoch_; }
   // While it is live or pending.
-  size_t requested() const { return requested_; }
+  size_t requested() const { return life_.requested; }
+  Era era() const { return life_.era; }
   bool has(Mark mark) const { return marks_ & mark; }
   bool has_marks() const { return marks_ != 0; }
 
@@ -61,6 +63,11 @@ class alignas(64) Block {
   friend class LiveTable;
   friend class Tiling;
 
+  struct Life {
+    size_t requested : 48;
+    Era era : 16;
+  };
+
   Address address_;
   size_t size_;
   Block* before_;
@@ -69,7 +76,7 @@ class alignas(64) Block {
   Block* next_;  // in its bin if it is listed, and in its bucket if it is live
   union {
     Block* previous_;  // in its bin
-    size_t requested_;
+    Life life_;
   };
   Epoch epoch_ : 48;
   State state_ : 8;

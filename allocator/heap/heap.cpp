@@ -77,7 +77,7 @@ void Heap::mark_spilled(Block* live, size_t host_bytes) noexcept {
 
 void Heap::mark_used_by(Block* live, const Timeline& user) noexcept {
   live->marks_ |= kUsedElsewhere;
-  usage_.on_stream_recorded({account_, user.name().handle, large()}, live->address_, live->requested_);
+  usage_.on_stream_recorded({account_, user.name().handle, large()}, live->address_, live->requested());
 }
 
 void Heap::move_to(Block* live, Cache& cache) noexcept {
@@ -190,7 +190,7 @@ void Heap::note_unspilled(Block* near, Range range) noexcept {
 }
 
 void Heap::reopen(Block* live) noexcept {
-  usage_.on_freed(owner(cache_of(live)), live->range(), live->requested_);
+  usage_.on_freed(owner(cache_of(live)), live->range(), live->requested());
   live->state_ = State::kPending;
   count_reusable(live);
   live->state_ = State::kTaken;

@@ -109,7 +109,7 @@ class Heap {
     taken->state_ = State::kLive;
     taken->marks_ = 0;
     taken->epoch_ = tag;
-    taken->requested_ = requested;
+    taken->life_ = {requested, Eras::now()};
     timeline_of(taken).retain();
     usage_.on_allocated(owner(cache_of(taken)), taken->range(), requested);
   }
@@ -124,7 +124,7 @@ class Heap {
   // The program has freed the block, which is then pending.
   void end_life(Block* live) noexcept {
     assert(live->state_ == State::kLive);
-    usage_.on_freed(owner(cache_of(live)), live->range(), live->requested_);
+    usage_.on_freed(owner(cache_of(live)), live->range(), live->requested());
     live->state_ = State::kPending;
     live->epoch_ = timeline_of(live).stamp();
   }
@@ -194,7 +194,7 @@ class Heap {
   Usage::Owner owner(const Cache& cache) const { return {account_, cache.timeline().name().handle, large()}; }
   void count_reusable(Block* pending) noexcept {
     assert(pending->state_ == State::kPending);
-    usage_.on_reusable(owner(cache_of(pending)), pending->range(), pending->requested_);
+    usage_.on_reusable(owner(cache_of(pending)), pending->range(), pending->requested());
     timeline_of(pending).release();
   }
   // Makes a buffer's live block a taken one, so that its size can change.

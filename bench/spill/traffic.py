@@ -105,7 +105,7 @@ def _run(program: Program, card: int, counted: int, outside: int, state_first: b
     _simulator.set_schedule("late")
     warnings.simplefilter("ignore")
     if not state_first:
-        optimizers.watch = lambda: None  # type: ignore[assignment]
+        optimizers.watch = lambda: None
     repage.install()
     repage.configure("spill:64GiB")
     torch.cuda.init()

@@ -274,7 +274,12 @@ typedef struct repage_fw_placement {
   /* A request for that stream and pool gives an equal block: the pool is shared, paged and awake, the stream
    * still exists, and neither another stream nor another process was told of the block. */
   int replaceable;
+  int64_t era; /* in which the block was allocated */
 } repage_fw_placement;
+
+/* Call this when a graph capture ends. It returns a number greater than the era of every block so far, on any
+ * device. So a block whose era is at least that number came later, and the graph cannot hold its address. */
+REPAGE_API int64_t repage_fw_end_era(void);
 
 REPAGE_API repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer,
                                                 repage_fw_placement* out);

@@ -98,8 +98,9 @@ def offload(*objects: object) -> int:
     """Moves modules, optimizers' state and tensors, or collections of them, to host pages. Returns the bytes.
 
     They stay CUDA tensors that kernels can use, more slowly, and their views follow. This waits for the
-    device. The caller promises that no other thread uses them meanwhile, and that nothing has kept their raw
-    addresses, which change. It warns of whatever it has to leave.
+    device. Their addresses change, so it leaves those that a CUDA graph or another library may be using, and
+    warns of whatever it leaves. The caller promises that no other thread uses them meanwhile, and that
+    nothing has kept a number from `data_ptr()`.
     """
     from repage._torch import adapter, storages
 

@@ -50,6 +50,15 @@ class Holders {
     ++peaks_;
   }
 
+  // The block at `from` is being replaced by an equal one.
+  void hand_over(void* from, void* to) {
+    const std::lock_guard lock(mutex_);
+    if (auto block = blocks_.extract(from)) {
+      block.key() = to;
+      blocks_.insert(std::move(block));
+    }
+  }
+
   void remove(void* pointer) noexcept {
     const std::lock_guard lock(mutex_);
     const auto found = blocks_.find(pointer);

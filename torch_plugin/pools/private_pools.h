@@ -59,7 +59,6 @@ class PrivatePools {
     TORCH_CHECK(route_to(id) == routes_.end(), "beginAllocateToPool: already recording to mempool_id");
     Entry& entry = find_or_create(id, false, nullptr);
     entry.pool->set(REPAGE_FW_POOL_ROUTED, true);
-    entry.last_route = ++routes_begun_;
     routes_.emplace_front(id, std::move(filter), entry.pool, plain);
     return ++entry.uses == 1 ? entry.pool : nullptr;
   }
@@ -71,6 +70,7 @@ class PrivatePools {
     TORCH_CHECK(route != routes_.end(), "endAllocatePool: not currently recording to mempool_id");
     ends_after_the_lock = route->pool;
     routes_.erase(route);
+    if (entries_.contains(id)) existing(id).last_route = repage_fw_end_era();
     ends_after_the_lock->set(REPAGE_FW_POOL_ROUTED, false);
   }
 
@@ -98,8 +98,8 @@ class PrivatePools {
                        [](const Route& route) { return route.pool->kind() == REPAGE_POOL_GRAPH; });
   }
 
-  // Routes are numbered from 1, across all devices. This gives the newest whose pool still exists, as a
-  // graph's does for the life of the graph, or 0.
+  // When the newest route ended whose pool still exists, as a graph's does for the life of the graph; or 0.
+  // See repage_fw_end_era.
   int64_t newest_graph() {
     const std::lock_guard lock(mutex_);
     int64_t newest = 0;
@@ -183,8 +183,6 @@ class PrivatePools {
   std::list<Route>::iterator route_to(MempoolId_t id) {
     return std::find_if(routes_.begin(), routes_.end(), [&](const Route& route) { return route.id == id; });
   }
-
-  static inline std::atomic<int64_t> routes_begun_{0};
 
   repage_allocator* core_;
   DeviceIndex device_;

@@ -12,8 +12,22 @@
 
 namespace repage::adapter {
 
+// The era (see repage_fw_end_era) that began when the newest existing graph was captured, on any device; 0 if
+// there is none, and -1 during a capture. A MemPool that has been used counts, since a graph may have been
+// captured into it.
+inline int64_t newest_graph() {
+  bool capturing = false;
+  int64_t newest = 0;
+  devices().for_each([&](Device& device) {
+    capturing |= device.pools.any_route();
+    newest = std::max(newest, device.pools.newest_graph());
+  });
+  return capturing ? -1 : newest;
+}
+
 // Empty if the storage must stay where it is. That includes one that was sent to another process or came from
-// one, since PyTorch gives those another deleter.
+// one, since PyTorch gives those another deleter, and one that was there when a graph was captured, since a
+// replay uses raw addresses.
 inline std::optional<repage_fw_placement> placement_if_movable(const c10::StorageImpl& storage) {
   if (storage.device_type() != c10::kCUDA || storage.nbytes() == 0) return {};
   const c10::DataPtr& data = storage.data_ptr();
@@ -23,7 +37,8 @@ inline std::optional<repage_fw_placement> placement_if_movable(const c10::Storag
       repage_fw_placement_of(device->core, data.get(), &found) != REPAGE_OK || found.replaceable == 0) {
     return {};
   }
-  return found;
+  const int64_t graph = newest_graph();
+  return graph < 0 || found.era < graph ? std::nullopt : std::optional(found);
 }
 
 // One batch of moves. Nothing says which streams use a storage, so each device is waited for before its first
@@ -40,8 +55,8 @@ class Relocation {
     const c10::Device place = storage.device();
     const c10::cuda::CUDAGuard guard(place);
     if (used_.insert(place.index()).second) C10_CUDA_CHECK(cudaDeviceSynchronize());
-    void* block =
-        requests->allocate_replacement(devices().open(place.index()), storage.nbytes(), *old, to_host_);
+    void* block = requests->allocate_replacement(devices().open(place.index()), storage.data_ptr().get(),
+                                                 storage.nbytes(), *old, to_host_);
     if (block == nullptr) return 0;
     c10::DataPtr fresh(block, block, &free_block, place);
     // Both blocks belong to this stream, so the old one is reused only after the copy.

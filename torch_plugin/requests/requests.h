@@ -61,15 +61,19 @@ class Requests {
     return pointer;
   }
 
-  // A block like `original`, wholly on the host or wholly on the device. Null if there is no room there.
-  void* allocate_replacement(Device& device, size_t size, const repage_fw_placement& original, bool on_host) {
-    const auto stack = with_stack(trace::RecordContext::STATE);
+  // A block like the one at `old`, on the host or on the device. Null if there is no room there. Snapshots
+  // and reports show it with the old one's stack and source line.
+  void* allocate_replacement(Device& device, void* old, size_t size, const repage_fw_placement& original,
+                             bool on_host) {
+    std::optional<Override<Context>> stack;
+    if (listeners.recording()) stack.emplace(ThreadNotes::mine().stack, device.history.block_stack(old));
     repage_request request =
         request_for(size, {static_cast<cudaStream_t>(original.stream), 0}, original.pool);
     request.flags |= REPAGE_FW_OPTIONAL | (on_host ? REPAGE_PREFER_HOST : REPAGE_NO_SPILL);
     void* pointer = nullptr;
     check(repage_allocate_with(device.core, &request, &pointer));
     if (pointer == nullptr) return nullptr;
+    or_say("recording who holds a block", [&] { device.watched.holders.hand_over(old, pointer); });
     tell_profiler(device, pointer, static_cast<int64_t>(original.size));
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, History::address_of(pointer));

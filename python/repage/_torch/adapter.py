@@ -4,6 +4,7 @@ import ctypes
 import functools
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -118,6 +119,8 @@ def _follow_spill() -> None:
 
         add_spill_to_memory_stats()
         optimizers.watch()
+    elif loaded := sys.modules.get("repage._torch.optimizers"):
+        loaded.unwatch()
 
 
 def _pass_on_to_children() -> None:

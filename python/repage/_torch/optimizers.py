@@ -5,7 +5,6 @@ already keeps its other readers away at that moment.
 """
 
 import ctypes
-import functools
 import threading
 import weakref
 from collections import defaultdict
@@ -18,13 +17,13 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
 from repage._balance import Balance, choose
-from repage._torch import binding, storages
+from repage._torch import aliases, binding, storages
 
 # Optimizers from these modules reach their state through tensors. Others may keep its raw addresses.
 _KNOWN = ("torch.optim.", "transformers.optimization.")
-_NEVER = -1
 _COUNTER_BYTES = 8  # a count of steps, whose move would free nothing
 
 
@@ -38,20 +37,29 @@ class _Period(ctypes.Structure):
 class _Watched:
     thread: int = field(default_factory=threading.get_ident)
     had_state: bool = False  # when its latest step began
-    harmless_graph: int = 0  # graphs up to this number are older than the state; or _NEVER, if it must stay
+    stays: bool = False  # it has stepped on several threads, or in a capture
 
 
 _lock = threading.RLock()
 _watched: dict[int, _Watched] = {}  # by id(), since a subclass may define equality
 _stepped: set[int] = set()  # in this round. A period ends when one of them steps again, or makes its state
 _balances: defaultdict[int, Balance] = defaultdict(Balance)
+_aliased: "weakref.WeakSet[UntypedStorage]" = weakref.WeakSet()  # kept, since finding that out is slow
+_hooks: list[RemovableHandle] = []
 _bans = 0
 
 
-@functools.cache
 def watch() -> None:
-    register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_after_step)
+    with _lock:
+        if not _hooks:
+            _hooks.append(register_optimizer_step_pre_hook(_before_step))
+            _hooks.append(register_optimizer_step_post_hook(_after_step))
+
+
+def unwatch() -> None:
+    with _lock:
+        while _hooks:
+            _hooks.pop().remove()
 
 
 @contextmanager
@@ -94,17 +102,15 @@ def _before_step(optimizer: Optimizer, *_: object) -> None:
             weakref.finalize(optimizer, _watched.pop, id(optimizer))
         watched.had_state = bool(optimizer.state)
         if watched.thread != threading.get_ident() or torch.cuda.is_current_stream_capturing():
-            watched.harmless_graph = _NEVER
-        elif not watched.had_state and watched.harmless_graph != _NEVER:
-            watched.harmless_graph = max(binding.newest_graph(), 0)
+            watched.stays = True
 
 
 def _after_step(optimizer: Optimizer, *_: object) -> None:
     if not _is_watched(optimizer):
         return
     with _lock:
-        newest_graph, watched = binding.newest_graph(), _watched.get(id(optimizer))
-        if _bans or newest_graph < 0 or watched is None or torch.cuda.is_current_stream_capturing():
+        watched = _watched.get(id(optimizer))
+        if _bans or binding.newest_graph() < 0 or watched is None or torch.cuda.is_current_stream_capturing():
             return
         made_state = bool(optimizer.state) and not watched.had_state
         if id(optimizer) in _stepped:
@@ -114,7 +120,7 @@ def _after_step(optimizer: Optimizer, *_: object) -> None:
                 if (period := _end_period(device)).capacity:
                     _balances[device].note_step(period, made_state)
         _stepped.add(id(optimizer))
-        if newest_graph <= watched.harmless_graph and binding.spill_is_on():
+        if not watched.stays and binding.spill_is_on():
             for device, balance in _balances.items():
                 if balance.owed:
                     _settle(optimizer, device, balance)
@@ -137,6 +143,10 @@ def _settle(optimizer: Optimizer, device: int, balance: Balance) -> None:
     leaving = [it for index, it in enumerate(state) if index in chosen and state[it] < sizes[index]]
     returning = [it for index, it in enumerate(state) if index not in chosen and state[it]]
     if not leaving and not returning:
+        return
+    if aliased := aliases.held_elsewhere(leaving + returning):
+        _aliased.update(aliased)
+        _settle(optimizer, device, balance)
         return
     balance.note_moves(_exchange({it: it.nbytes() - state[it] for it in leaving}, returning, balance.owed))
     _end_period(device)  # these moves are no part of the next step
@@ -179,13 +189,15 @@ def _movable_state(optimizer: Optimizer, device: int) -> dict[UntypedStorage, in
     state = {}
     for storage in sorted(views, key=rank.__getitem__):
         on_host = storages.host_bytes(storage)
-        if on_host is not None and storage not in storages.offloaded and _only_users(views[storage], storage):
-            state[storage] = on_host
+        stays = on_host is None or storage in storages.offloaded or storage in _aliased
+        if not stays and _only_users(views[storage], storage):
+            state[storage] = on_host or 0
     return state
 
 
 def _only_users(tensors: list[Tensor], storage: UntypedStorage) -> bool:
     """Any other reference may be DLPack's, or an extension's, and stand for a raw address."""
     known = {id(it) for tensor in tensors for it in (tensor, tensor._base) if it is not None}
-    others = torch._C._storage_Use_Count(storage._cdata) - len(known) - 1  # one is `storage` itself
-    return others == 0 and all(tensor._use_count() == 1 for tensor in tensors)
+    return aliases.unknown_views(storage, len(known)) == 0 and all(
+        tensor._use_count() == 1 for tensor in tensors
+    )

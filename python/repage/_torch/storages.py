@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn.parameter import is_lazy
 
-from repage._torch import binding
+from repage._torch import aliases, binding
 from repage._units import format_bytes
 
 offloaded: "weakref.WeakSet[UntypedStorage]" = weakref.WeakSet()  # by request, so they stay until reload()
@@ -53,32 +53,36 @@ def move_on_request(objects: Iterable[object], to_host: bool) -> int:
     name = "repage.offload()" if to_host else "repage.reload()"
     storages = list(dict.fromkeys(it.untyped_storage() for it in tensors_in(list(_unpacked(objects)))))
     storages = [it for it in storages if it.nbytes()]
-    if binding.newest_graph() or (storages and torch.cuda.is_current_stream_capturing()):
-        _warn(
-            f"{name} moved nothing: a CUDA graph or a MemPool exists, and a graph may have captured these "
-            "tensors' addresses. Call it before the capture, or use repage.sleep()."
-        )
+    if storages and (binding.newest_graph() < 0 or torch.cuda.is_current_stream_capturing()):
+        _warn(f"{name} moved nothing: a CUDA graph is being captured, or a MemPool is in use.")
         return 0
-    moved = move(storages, to_host)
-    fixed = left = 0
-    for storage in storages:
-        on_host = host_bytes(storage)
-        if on_host is None:
-            fixed += storage.nbytes()
-        else:
-            left += storage.nbytes() - on_host if to_host else on_host
-        (offloaded.add if to_host else offloaded.discard)(storage)
+    away = {it: _bytes_to_move(it, to_host) for it in storages}
+    fixed = {it for it in storages if away[it] is None}
+    fixed |= aliases.held_elsewhere([it for it in storages if away[it]])
+    movable = [it for it in storages if it not in fixed]
+    moved = move(movable, to_host)
+    left = sum(_bytes_to_move(it, to_host) or 0 for it in movable)
+    if to_host:
+        offloaded.update(movable)
+    else:
+        offloaded.difference_update(storages)
     if fixed:
         _warn(
-            f"{name} left {format_bytes(fixed)} alone. Tensors do not move if they are shared with another "
-            "process, asleep, in plain memory or a private pool, on an external stream, or have had "
-            "record_stream() called."
+            f"{name} left {format_bytes(sum(it.nbytes() for it in fixed))} alone. Tensors do not move if a "
+            "CUDA graph or MemPool that still exists is younger than they are, or if they are shared with "
+            "another library or process, asleep, in plain memory or a private pool, on an external stream, "
+            "or have had record_stream() called."
         )
     if left and to_host:
         _warn(f"{name} left {format_bytes(left)} on the GPU: no more host pages are allowed or to be had.")
     elif left:
         _warn(f"{name} left {format_bytes(left)} on the host: the GPU has no room for more.")
     return moved
+
+
+def _bytes_to_move(storage: UntypedStorage, to_host: bool) -> int | None:
+    on_host = host_bytes(storage)
+    return storage.nbytes() - on_host if to_host and on_host is not None else on_host
 
 
 def _unpacked(objects: Iterable[object], strict: bool = True) -> Iterator[object]:

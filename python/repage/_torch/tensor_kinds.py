@@ -1,10 +1,10 @@
 """Finds a program's parameters, gradients and optimizer state, with no help from the program."""
 
-import gc
-import itertools
 from collections.abc import Iterable, Iterator
 
 import torch
+
+from repage._torch import objects
 
 # The tensors that hold a sparse tensor's memory, by layout.
 _ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
@@ -22,7 +22,7 @@ def addresses_by_kind() -> dict[str, set[int]]:
     parameters: list[object] = []
     buffers: list[object] = []
     state: list[object] = []
-    for thing in _instances(torch.nn.Parameter, torch.nn.Module, torch.optim.Optimizer):
+    for thing in objects.instances(torch.nn.Parameter, torch.nn.Module, torch.optim.Optimizer):
         kind = type(thing)
         if issubclass(kind, torch.nn.Parameter):
             parameters.append(thing)
@@ -44,25 +44,6 @@ def addresses_by_kind() -> dict[str, set[int]]:
         for name, some in tensors.items():
             found[name] = {address for it in some for address in _addresses(it)}.difference(*found.values())
     return found
-
-
-def _instances(*classes: type) -> list[object]:
-    """Searches every object of the process.
-
-    A thread that is building a tuple gets a SystemError if a list from gc.get_objects() also refers to that
-    tuple. So the list is made, searched and emptied by one chain of lazy iterators, which runs no Python code
-    and so lets no other thread in.
-    """
-    wanted, unvisited = set(), list(classes)
-    while unvisited:
-        if id(kind := unvisited.pop()) not in wanted:
-            wanted.add(id(kind))
-            unvisited += type.__subclasses__(kind)
-    everything: list[object] = []
-    fill = map(everything.extend, map(gc.get_objects, [None]))
-    search = itertools.compress(everything, map(wanted.__contains__, map(id, map(type, everything))))
-    empty = map(list.clear, [everything])
-    return list(itertools.chain(fill, search, empty))[1:-1]
 
 
 def _tensors_in(things: Iterable[object], seen: set[int]) -> Iterator[torch.Tensor]:

@@ -1,11 +1,14 @@
 """What goes to the host, and when it comes home. The `offload` checks show that its bytes survive."""
 
 import io
+import itertools
 import re
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch._dynamo  # optimizers import it, which is too slow to repeat in each fork
@@ -129,15 +132,16 @@ def state_whose_address_is_known_elsewhere_stays():
     _start()
     optimizer = _adam(fused=True)
     _steps([optimizer], 10)
-    shared, exported, recorded, *_ = state = _state(optimizer)
+    shared, exported, recorded, wrapped, *_ = state = _state(optimizer)
     addresses = [it.data_ptr() for it in state]
     shared.untyped_storage()._share_cuda_()
     _capsule = torch.utils.dlpack.to_dlpack(exported)
+    _array = _Array(wrapped)
     recorded.record_stream(torch.cuda.Stream())
     _steps([optimizer], 80)
-    assert [it.data_ptr() == was for it, was in zip(state, addresses, strict=True)] == [True] * 3 + [
+    assert [it.data_ptr() == was for it, was in zip(state, addresses, strict=True)] == [True] * 4 + [
         False
-    ] * 5
+    ] * 4
 
 
 def state_stays_while_a_later_graph_exists():
@@ -148,10 +152,114 @@ def state_stays_while_a_later_graph_exists():
     _steps([optimizer], 10)
     later = capture_copy(source)
     assert _steps([optimizer], 44, 44)[-1] > 0 and _on_host(*_state(optimizer)) == 0
-    with warns(RuntimeWarning, match="moved nothing: a CUDA graph"):
+    with warns(RuntimeWarning, match="left 32.00 MiB alone"):
         assert repage.offload(optimizer) == 0
     del later
     assert _steps([optimizer], 44, 44)[-1] == 0
+
+
+def state_that_a_graph_met_under_another_optimizer_stays():
+    _start()
+    first = _adam(fused=True, capturable=True)
+    first.step()
+    _graph = capture_copy(_state(first)[0].view(torch.uint8)[:512])[0]
+    second = torch.optim.AdamW(first.param_groups[0]["params"], fused=True, capturable=True)
+    second.step()
+    second.load_state_dict(first.state_dict())
+    assert _steps([second], 44, 44)[-1] > 0 and _on_host(*_state(second)) == 0
+
+
+def offload_moves_what_is_younger_than_every_graph():
+    _start()
+    older, elsewhere = block(4 * MIB), block(2 * MIB).to("cuda:1")
+    with repage.region("generator"):
+        graph, _result = capture_copy(block(512))
+    repage.sleep("generator")
+    younger = block(8 * MIB)
+    with warns(RuntimeWarning, match="left 6.00 MiB alone"):
+        assert repage.offload(older, elsewhere, younger) == 8 * MIB
+    assert repage.reload(younger) == 8 * MIB
+    repage.wake("generator")
+    del graph
+    assert repage.offload(older, elsewhere) == 6 * MIB
+
+
+class _Array:
+    """Another library's array, made as `cupy.asarray` makes one."""
+
+    def __init__(self, tensor):
+        self.interface, self.owner = tensor.__cuda_array_interface__, tensor
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.interface
+
+
+def offload_leaves_what_another_library_holds():
+    _start()
+    for export in (
+        torch.from_dlpack,
+        torch.utils.dlpack.to_dlpack,
+        lambda it: it[512:].__dlpack__(),
+        lambda it: _Array(it[512:]),
+        lambda it: torch.as_tensor(SimpleNamespace(__cuda_array_interface__=it.__cuda_array_interface__)),
+    ):
+        layer = torch.nn.Linear(1024, 1024, bias=False, device="cuda")
+        layer.weight.grad = torch.empty_like(layer.weight)
+        for move in (repage.offload, repage.reload):
+            for held, other in itertools.permutations([layer.weight, layer.weight.grad]):
+                repage.reload(layer) if move is repage.offload else repage.offload(layer)
+                alias, address = export(held.detach()), held.data_ptr()
+                with warns(RuntimeWarning, match="left 4.00 MiB alone"):
+                    assert move(layer) == other.nbytes and held.data_ptr() == address
+                del alias
+                assert move(layer) == held.nbytes
+
+
+def offload_moves_what_only_pytorch_holds():
+    _start()
+    dist.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    layer = torch.nn.Linear(1024, 1024, bias=False, device="cuda")
+    loss = layer(torch.empty(1, 1024, device="cuda")).sum()
+    loss.backward()
+    _wrapped = torch.nn.parallel.DistributedDataParallel(layer, init_sync=False)
+    _views = layer.state_dict(), layer.weight.grad[3:], layer.weight.t()
+    frozen = torch.jit.script(torch.nn.Linear(1024, 1024, bias=False, device="cuda").requires_grad_(False))
+    assert repage.offload(layer, frozen) == 12 * MIB
+
+
+def a_moved_block_keeps_its_stack_and_source_line():
+    def make():
+        return block(4 * MIB)
+
+    _start("limit:100MiB")
+    torch.cuda.memory._record_memory_history(stacks="python")
+    tensor = make()
+    for move in (repage.offload, repage.reload):
+        assert move(tensor) == 4 * MIB
+        blocks = [it for segment in torch.cuda.memory_snapshot() for it in segment["blocks"]]
+        (live,) = [it for it in blocks if it["state"] == "active_allocated"]
+        assert "make" in [frame["name"] for frame in live["frames"]]
+    with raises(torch.OutOfMemoryError, match=r"4\.00 MiB.* \(make\)"):
+        block(200 * MIB)
+
+
+def state_is_home_again_on_a_large_card():
+    _start("limit:1000MiB,spill:4GiB")
+    weights = [torch.empty((8 << 20) + 4104, device="cuda", requires_grad=True) for _ in range(4)]
+    for weight in weights:
+        weight.grad = torch.empty_like(weight)
+    optimizer = torch.optim.AdamW(weights)
+    assert _steps([optimizer], 16, 576, 576)[-1] == 0 < _on_host(*_state(optimizer))
+    _steps([optimizer], 16, 16, 16, 16)
+    assert repage.stats()["spilled_bytes"] == 0
+
+
+def optimizers_are_watched_only_while_spill_is_on():
+    hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
+    for settings, count in [("spill:off", 0), ("spill:1GiB", 1), ("spill:2GiB", 1), ("spill:off", 0)]:
+        _start(settings)
+        assert len(hooks) == count
 
 
 def a_captured_step_replays_after_other_steps():
