@@ -48,15 +48,15 @@ class Balance:
             return
         spare = period.spare - int(period.capacity * _RESERVE)
         # A period that ends with new state may be only a part of a step, and says nothing of the room.
-        self._spare = [*self._spare, spare] if spare > 0 and not made_state else []
-        if len(self._spare) >= self._patience:
-            self.owed = -min(self._spare)
-            self._spare.clear()
+        self._spare = [*self._spare, spare][-self._patience :] if spare > 0 and not made_state else []
+        enough_steps = len(self._spare) == self._patience
+        self.owed = -max(min(self._spare), 0) if enough_steps else max(self.owed, 0)
 
     def note_moves(self, to_host: int) -> None:
         """`to_host` is the net of both directions. What it leaves owed falls to the next optimizer."""
         self.owed = max(self.owed - to_host, 0) if self.owed > 0 else min(self.owed - to_host, 0)
         if to_host < 0 and self.owed <= 0:
+            self._spare = [spare + to_host for spare in self._spare]
             self._steps_at_home = 0
 
 

@@ -41,3 +41,20 @@ def test_first_steps_of_many_optimizers_do_not_pass_for_steps_with_room():
     for _ in range(3):
         balance.note_step(period(least_spilled=10, spilled=10, spare=100), made_state=False)
     assert balance.owed == -(100 - 40)
+
+
+def test_a_step_with_little_room_delays_the_return_by_one_step_only():
+    balance, owed = Balance(), []
+    for spare in (41, 500, 500, 500, 0):
+        balance.note_step(period(least_spilled=100, spilled=100, spare=spare), made_state=False)
+        owed.append(balance.owed)
+    assert owed == [0, 0, -1, -460, 0]
+
+
+def test_room_that_returning_state_took_is_not_offered_again():
+    balance = Balance()
+    for _ in range(3):
+        balance.note_step(period(least_spilled=900, spilled=900, spare=500), made_state=False)
+    balance.note_moves(-400)
+    balance.note_step(period(least_spilled=500, spilled=500, spare=500), made_state=False)
+    assert balance.owed == -60

@@ -245,7 +245,7 @@ def a_moved_block_keeps_its_stack_and_source_line():
 
 
 def state_is_home_again_on_a_large_card():
-    _start("limit:1000MiB,spill:4GiB")
+    _start("limit:1GiB,spill:4GiB,headroom:12MiB")
     weights = [torch.empty((8 << 20) + 4104, device="cuda", requires_grad=True) for _ in range(4)]
     for weight in weights:
         weight.grad = torch.empty_like(weight)
