@@ -55,14 +55,12 @@ class PageStore::Change {
     return true;
   }
 
-  // One call for each run of adjacent mappings of one tier in one reservation.
+  // One call for each run of adjacent mappings in one reservation.
   bool grant_access(std::span<const Piece> pieces) {
     for (auto first = pieces.begin(); first != pieces.end();) {
       Range run = first->range;
       auto next = first + 1;
-      for (; next != pieces.end() && !next->apart && next->tier == first->tier &&
-             next->range.begin == run.end();
-           ++next) {
+      for (; next != pieces.end() && !next->apart && next->range.begin == run.end(); ++next) {
         run.size += next->range.size;
       }
       if (!store_.gpu_.set_access(run, store_.access_)) return false;
@@ -116,15 +114,13 @@ Outcome PageStore::place(std::span<const Piece> pieces, bool may_unmap) {
   if (may_unmap) tidy();
   if (has_leftovers()) fail(REPAGE_DRIVER_ERROR, "pages from a failed request cannot be unmapped yet");
   Change change(*this, may_unmap);
-  std::array<size_t, 2> obtained{};
+  size_t obtained = 0;
   for (const Piece& piece : pieces) {
-    size_t& of_tier = obtained[static_cast<size_t>(piece.tier)];
-    if (!change.plan(piece)) return {false, piece.tier, of_tier};
-    if (!piece.source) of_tier += piece.range.size;
+    if (!change.plan(piece)) return {false, obtained};
+    if (!piece.source) obtained += piece.range.size;
   }
   // These two run out when there is no room for page tables: a page less may leave enough.
-  if (!change.map_all() || !change.grant_access(pieces))
-    return {false, Tier::kDevice, excess(obtained[0], gpu_.page_size())};
+  if (!change.map_all() || !change.grant_access(pieces)) return {false, excess(obtained, gpu_.page_size())};
   change.commit();
   return {true};
 }
@@ -136,6 +132,11 @@ bool PageStore::unmap(Range range) noexcept {
   mappings_.erase(gone.begin(), gone.end());
   release_unwanted();
   return true;
+}
+
+void PageStore::unmap_now_or_later(Range range) noexcept {
+  if (unmap(range)) return;
+  for (auto [next, last] = overlapping(range); next != last;) leftovers_.insert(mappings_.extract(next++));
 }
 
 void PageStore::tidy() noexcept {
@@ -180,14 +181,6 @@ size_t PageStore::bytes_in(Range range, Tier tier) const {
     if (handle->tier == tier) bytes += range.overlap({address, handle->size}).size;
   }
   return bytes;
-}
-
-std::pmr::vector<Range> PageStore::host_parts_of(Range range) const {
-  std::pmr::vector<Range> parts(mappings_.get_allocator());
-  for (const auto& [address, handle] : overlapping(range)) {
-    if (handle->tier == Tier::kHost) parts.push_back(range.overlap({address, handle->size}));
-  }
-  return parts;
 }
 
 size_t PageStore::mapped_bytes() const {

@@ -26,8 +26,7 @@ struct Handle {
 // What became of a change.
 struct Outcome {
   bool done = false;
-  Tier short_of = Tier::kDevice;  // if not done
-  size_t obtained = 0;            // new bytes of that tier that the driver did grant, since given back
+  size_t obtained = 0;  // if not done: the new bytes that the driver did grant, since given back
 };
 
 // Reserved address ranges, the physical allocations (handles) that are mapped in them, and which is where.
@@ -56,11 +55,14 @@ class PageStore {
   // For a whole reservation in which nothing is mapped. Returns whether the driver took it.
   bool unreserve(Range range) noexcept;
 
-  // Maps all of `pieces`, which ascend within each reservation, and makes them accessible, or else changes
-  // nothing. Without `may_unmap`, as in a capture, what a failure had mapped is left for tidy().
+  // Maps all of `pieces`, which are of one tier and ascend within each reservation, and makes them
+  // accessible, or else changes nothing. Without `may_unmap`, as in a capture, what a failure had mapped is
+  // left for tidy().
   Outcome place(std::span<const Piece> pieces, bool may_unmap);
   // Unmaps whole, adjacent mappings, and releases the handles that have no other.
   bool unmap(Range range) noexcept;
+  // The same, but what the driver refuses is left for tidy().
+  void unmap_now_or_later(Range range) noexcept;
   // Repeats the unmaps and releases that failed or had to wait.
   void tidy() noexcept;
   // Unmaps and releases everything. Returns whether the driver took it all.
@@ -89,8 +91,6 @@ class PageStore {
   }
   // How much of `range` is mapped to pages of a tier.
   size_t bytes_in(Range range, Tier tier) const;
-  // The parts of `range` that are mapped to host pages, one for each handle, in order.
-  std::pmr::vector<Range> host_parts_of(Range range) const;
   bool has_leftovers() const { return !leftovers_.empty(); }
 
   size_t held(Tier tier) const { return held_[static_cast<size_t>(tier)]; }

@@ -45,6 +45,7 @@ struct Range {
   size_t size = 0;
 
   static constexpr Range between(Address from, Address to) { return {from, to > from ? to - from : 0}; }
+  constexpr bool operator==(const Range&) const = default;
   constexpr Address end() const { return begin + size; }
   constexpr bool contains(Address a) const { return begin <= a && a < end(); }
   constexpr Range overlap(Range other) const {

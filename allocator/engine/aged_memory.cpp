@@ -20,13 +20,14 @@ bool AgedMemory::release(const Wanted& wanted) {
 std::pmr::vector<IdleHandle> AgedMemory::handles(const Wanted& wanted) const {
   std::pmr::vector<std::pair<Moment, IdleHandle>> found(memory_);
   pools_.for_each_heap([&](const Pool& pool, const Heap& heap) {
-    if (!pool.paged() || !pool.gives_memory_away() || !pool.surplus()) return;
+    if (!pool.paged() || !pool.gives_memory_away()) return;
     for (const Cache& cache : heap.caches()) {
+      if (cache.tier() == Tier::kDevice && !pool.surplus()) continue;
       cache.for_each(page_size_, [&](Block* block) {
         pages_.for_each_inside(block->range(), [&](Range range, const Handle& handle) {
           const bool makes_room = wanted.at_least && handle.tier == Tier::kDevice;
           if (handle.mapped_at > wanted.mapped_after && (handle.used_at < wanted.used_before || makes_room))
-            found.emplace_back(handle.used_at, IdleHandle{block, range, handle.tier, true});
+            found.emplace_back(handle.used_at, IdleHandle{block, range, true});
         });
       });
     }
@@ -41,9 +42,10 @@ std::pmr::vector<IdleHandle> AgedMemory::handles(const Wanted& wanted) const {
   for (const auto& [used_at, handle] : found) {
     if (used_at >= wanted.used_before && !lacking) break;
     const Pool& pool = pool_of(handle.block);
-    if (taken[&pool] + handle.range.size > pool.surplus()) continue;
-    taken[&pool] += handle.range.size;
-    if (handle.tier == Tier::kDevice) lacking = excess(lacking, handle.range.size);
+    const size_t on_device = tier_of(handle.block) == Tier::kDevice ? handle.range.size : 0;
+    if (taken[&pool] + on_device > pool.surplus()) continue;
+    taken[&pool] += on_device;
+    lacking = excess(lacking, on_device);
     chosen.push_back(handle);
   }
   return chosen;

@@ -13,10 +13,10 @@ struct Totals {
   size_t retired = 0, backed = 0, mapped = 0, spilled = 0;
 };
 
-void check_pages_under(const Block* block, const Pool& pool, const PageStore& pages, Totals& totals) {
+void check_pages_under(const Block* block, const Pool& pool, const View& view, Totals& totals) {
   const bool in_use = block->state() == State::kLive || block->state() == State::kPending;
   size_t mapped = 0;
-  for (const auto& [address, handle] : pages.overlapping(block->range())) {
+  for (const auto& [address, handle] : view.pages.overlapping(block->range())) {
     const size_t part = block->range().overlap({address, handle->size}).size;
     mapped += part;
     if (block->state() == State::kRetired) {
@@ -26,14 +26,14 @@ void check_pages_under(const Block* block, const Pool& pool, const PageStore& pa
     require(block->state() != State::kHole, "nothing is mapped in a hole");
     require(totals.active_addresses.try_emplace(&*handle, address).first->second == address,
             "a handle has one active address");
-    if (!in_use) require(handle->tier == cache_of(block).tier(), "a free block is listed by its tier");
-    if (in_use && handle->tier == Tier::kHost) {
-      require(block->has(kSpilled), "a block with host pages is marked");
-      totals.spilled += part;
-    }
+    require(handle->tier == tier_of(block), "a block lies wholly on one tier");
+  }
+  if (in_use) {
+    require(block->has(kSpilled) == (tier_of(block) == Tier::kHost), "a block on host pages is marked");
+    totals.spilled += block->has(kSpilled) ? block->size() : 0;
   }
   totals.mapped += mapped;
-  if (block->state() != State::kHole && !pool.asleep())
+  if (block->state() != State::kHole && !pool.asleep() && !view.host_tier.has_a_gap())
     require(mapped == block->size(), "a block is wholly mapped");
 }
 
@@ -46,9 +46,9 @@ void audit(const View& view) {
   size_t reserved = 0, in_segments = 0;
   view.pools.for_each_block([&](const Heap& heap, const Block* block) {
     const Pool& pool = pool_of(heap);
-    if (pool.paged()) check_pages_under(block, pool, view.pages, totals);
+    if (pool.paged()) check_pages_under(block, pool, view, totals);
     (pool.paged() ? reserved : in_segments) += block->size();
-    if (block->is_backed() && cache_of(block).tier() == Tier::kDevice) totals.backed += block->size();
+    if (block->is_backed() && tier_of(block) == Tier::kDevice) totals.backed += block->size();
     if (block->state() == State::kRetired) ++totals.retired;
     if (block->state() != State::kFree && block->state() != State::kHole) ++totals.users[&timeline_of(block)];
     if (block->state() == State::kPending)
@@ -58,9 +58,10 @@ void audit(const View& view) {
   const Counters& counters = view.usage.now();
   require(totals.retired == view.retired.count(), "retired ranges are listed");
   require(totals.spilled == counters.spilled.now(), "spilled bytes are counted");
-  require(totals.backed == counters.reserved.now() + view.residency.sleeping_bytes(),
+  require(totals.backed + totals.spilled == counters.reserved.now() + view.residency.sleeping_bytes(),
           "backed bytes are counted");
-  require(totals.mapped == view.pages.mapped_bytes(), "every mapping lies under a block");
+  require(totals.mapped + view.host_tier.spare_bytes() == view.pages.mapped_bytes(),
+          "every mapping lies under a block");
   require(in_segments == view.segments.held(), "segments are counted");
   // A reservation that the driver would not take back has no region.
   require(reserved <= view.pages.reserved_bytes(), "reserved addresses are counted");

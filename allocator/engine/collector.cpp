@@ -1,7 +1,6 @@
 #include "allocator/engine/collector.h"
 
 #include "allocator/base/error.h"
-#include "allocator/engine/free_listing.h"
 
 namespace repage {
 
@@ -66,9 +65,9 @@ void Collector::after(const Waiting& waiting, Timeline* caller) {
 }
 
 void Collector::finish_deferred_frees() {
-  streams_.finish_deferred_frees([this](BlockKey key) {
+  streams_.finish_deferred_frees([](BlockKey key) {
     auto* block = static_cast<Block*>(key);
-    FreeListing(block, timeline_of(block), pages_).commit();
+    heap_of(block).make_free(block);
   });
 }
 

@@ -22,15 +22,9 @@ struct WaitOrder {
 // is the stream that the current call named, or null.
 class Collector {
  public:
-  Collector(StreamTracker& streams, PoolSet& pools, const PageStore& pages, SegmentStore& segments,
-            RetiredRanges& retired, IdleMemory& idle, const Room& room)
-      : streams_(streams),
-        pools_(pools),
-        pages_(pages),
-        segments_(segments),
-        retired_(retired),
-        idle_(idle),
-        room_(room) {}
+  Collector(StreamTracker& streams, PoolSet& pools, SegmentStore& segments, RetiredRanges& retired,
+            IdleMemory& idle, const Room& room)
+      : streams_(streams), pools_(pools), segments_(segments), retired_(retired), idle_(idle), room_(room) {}
 
   bool capture_under_way(Timeline* caller) {
     return streams_.capture_under_way(caller, pools_.capture_hints());
@@ -72,7 +66,6 @@ class Collector {
 
   StreamTracker& streams_;
   PoolSet& pools_;
-  const PageStore& pages_;
   SegmentStore& segments_;
   RetiredRanges& retired_;
   IdleMemory& idle_;

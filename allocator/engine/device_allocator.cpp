@@ -19,13 +19,12 @@ DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& 
       retired_(pages_, streams_, &memory_),
       idle_(pools_, pages_, segments_, retired_, streams_, gpu_.page_size(), &memory_),
       aged_(pools_, pages_, idle_, gpu_.page_size(), &memory_),
-      collector_(streams_, pools_, pages_, segments_, retired_, idle_, room_),
+      collector_(streams_, pools_, segments_, retired_, idle_, room_),
       remapper_(pools_, pages_, streams_, retired_, idle_, room_, policy_, gpu_.page_size(), &memory_),
       reclaimer_(gpu_, segments_, streams_, pools_, retired_, idle_, collector_, remapper_, room_, policy_,
                  usage_, &memory_),
       residency_(pools_, pages_, streams_, retired_, idle_, reclaimer_, room_, &memory_),
-      host_tier_(gpu_, pages_, streams_, pools_, usage_, idle_, collector_, remapper_, reclaimer_, room_,
-                 &memory_),
+      host_tier_(gpu_, pages_, streams_, pools_, usage_, idle_, collector_, reclaimer_, room_, &memory_),
       imports_(gpu_, pages_, &memory_),
       exports_(
           gpu_, pages_,
@@ -78,8 +77,8 @@ Range DeviceAllocator::backed_range_around(Address address) {
   const Block* last = pools_.block_around(address);
   if (!last || last->state() != State::kLive) last = *live_link(address);
   const Block* first = last;
-  while (first->before()->is_backed()) first = first->before();
-  while (last->after()->is_backed()) last = last->after();
+  while (are_backed_alike(first, first->before())) first = first->before();
+  while (are_backed_alike(last, last->after())) last = last->after();
   return Range::between(first->address(), last->end());
 }
 
@@ -118,6 +117,7 @@ void DeviceAllocator::release_everything() {
   policy_.configure(unchecked);
   exports_.withdraw_all();  // the socket outlives the pages
   imports_.unmap_all();
+  host_tier_.abandon_homecomings();
   pages_.clear();
   for (const Pool& pool : pools_) {
     for (const Heap& heap : pool.heaps()) {
@@ -164,8 +164,8 @@ void DeviceAllocator::apply(const Settings& settings) {
 }
 
 View DeviceAllocator::view() const {
-  return {memory_, gpu_,  pages_,   segments_, streams_,  usage_,    pools_,
-          policy_, room_, retired_, idle_,     remapper_, residency_};
+  return {memory_, gpu_,  pages_,   segments_, streams_,  usage_,     pools_,
+          policy_, room_, retired_, idle_,     remapper_, residency_, host_tier_};
 }
 
 // Reading figures works even when the driver does not.

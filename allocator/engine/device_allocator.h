@@ -209,7 +209,7 @@ class DeviceAllocator {
   bool ask_for_segment(const Miss& miss, size_t size) REPAGE_REQUIRES(mutex_);
   void publish(Block* taken, const Request& request, uint64_t tag) noexcept REPAGE_REQUIRES(mutex_);
   void note_host_pages(Block* live, bool preferred) noexcept REPAGE_REQUIRES(mutex_);
-  void release_due_host_pages() noexcept REPAGE_REQUIRES(mutex_);
+  bool bring_home(repage_pool* handle, Range run) REPAGE_REQUIRES(mutex_);
   bool release_idle_host_pages() REPAGE_REQUIRES(mutex_);
   [[noreturn]] void fail_short(Pool& pool, size_t size, bool may_spill) REPAGE_REQUIRES(mutex_);
   Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {}, bool by_handle = false)

@@ -1,37 +1,9 @@
 #include "allocator/engine/host_tier.h"
 
 #include "allocator/base/error.h"
-#include "allocator/engine/reuse.h"
 
 namespace repage {
 namespace {
-
-// Addresses that no block has, at which two handles can be mapped for a moment.
-class Scratch {
- public:
-  Scratch(PageStore& pages, size_t size) : pages_(pages), size_(size) {
-    const auto address = pages.reserve(2 * size);
-    if (!address) fail(REPAGE_OUT_OF_ADDRESS_SPACE, "out of address space: no room to copy host pages");
-    address_ = *address;
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    for (const Tier tier : {Tier::kDevice, Tier::kHost}) {
-      if (pages_.bytes_in(place_for(tier), tier)) pages_.unmap(place_for(tier));
-    }
-    pages_.unreserve({address_, 2 * size_});
-  }
-
-  Range place_for(Tier tier) const { return {tier == Tier::kDevice ? address_ : address_ + size_, size_}; }
-
- private:
-  PageStore& pages_;
-  size_t size_;
-  Address address_{};
-};
-
-bool map_one(PageStore& pages, const Piece& piece) { return pages.place({&piece, 1}, true).done; }
 
 // Visits the blocks that overlap `range`.
 template <class Visit>
@@ -42,6 +14,31 @@ void for_each_block_in(Block* near, Range range, Visit&& visit) {
   }
 }
 
+// Whether the host handles on either side of `boundary` must stay on one tier. A graph may use any part of
+// its pool's free blocks as one.
+bool is_tied_at(Block* near, Address boundary) {
+  const Block* block = locate(near, boundary);
+  if (pool_of(block).keeps_pages()) return true;
+  return block->state() != State::kFree && block->address() != boundary;
+}
+
+// Whether the run holds something that did not ask to be there, and nothing that has to stay.
+bool should_come_home(Block* near, Range run) {
+  bool wanted = false, stays = false;
+  for_each_block_in(near, run, [&](const Block* block) {
+    if (block->state() == State::kLive) {
+      wanted = true;
+      stays |= block->has(kPrefersHost) || block->has(kExported) ||
+               run.overlap(block->range()).size < block->size();
+    } else {
+      stays |= block->state() != State::kFree || !is_unused(block);
+      wanted |= !stays && pool_of(block).keeps_pages();
+    }
+    stays = stays || tier_of(block) != Tier::kHost;
+  });
+  return wanted && !stays;
+}
+
 }  // namespace
 
 Block* HostTier::take(Miss miss) {
@@ -49,10 +46,20 @@ Block* HostTier::take(Miss miss) {
   Timeline& own = miss.timeline();
   miss.capturing = collector_.capture_under_way(&own);
   if (own.was_capturing() && miss.pool().keeps_pages()) pools_.note_captured(miss.pool());
-  attempt([&] { gpu_.host_pages(!miss.capturing); });
-  if (const auto& probe = gpu_.host_pages_known(); !probe || !probe->kind) return nullptr;
-  if (Block* block = take_spilled(miss)) return block;
-  return remapper_.map_for(miss, Effort::kHostOnly);
+  return reclaimer_.take_on_host(miss);
+}
+
+// The request that happens to do this does not depend on it.
+void HostTier::release_due_pages() noexcept {
+  if (!has_idle_pages()) return timer_.stop();
+  timer_.postpone(now());
+  attempt([this] {
+    const DriverScope scope(gpu_.context());
+    if (collector_.capture_under_way(nullptr)) return;
+    collector_.collect(nullptr);
+    release_idle_pages();
+    if (!has_idle_pages_in_use()) timer_.stop();
+  });
 }
 
 void HostTier::release_idle_pages() {
@@ -60,64 +67,95 @@ void HostTier::release_idle_pages() {
   idle_.release_host_pages();
 }
 
-void HostTier::bring_home(Pool& pool, size_t& moved) {
-  idle_.join_unused_blocks(streams_.unowned());
-  for (Heap& heap : pool.heaps()) {
-    for (Block* region : heap.regions()) {
-      for (const Range range : spilled_handles(pool, region)) {
-        if (!reclaimer_.make_room(pool, range.size)) continue;  // a smaller one may still fit
-        for_each_block_in(region->after(), range,
-                          [&](const Block* block) { heap.cache_for(timeline_of(block)); });
-        heap.reserve_records(4);
-        if (!replace(range)) return;
-        heap.note_unspilled(region->after(), range);
-        room_.note_growth();
-        moved += range.size;
-      }
+bool HostTier::has_idle_pages_in_use() {
+  bool found = usage_.now().pending_bytes() != 0;
+  pools_.for_each_heap([&](const Pool& pool, const Heap& heap) {
+    for (const Cache& cache : heap.caches()) {
+      if (cache.tier() == Tier::kHost && pool.gives_memory_away())
+        cache.for_each(0, [&](const Block* block) { found |= !is_unused(block); });
     }
-  }
-  idle_.release_host_pages();
-}
-
-// The host handles that hold something which did not ask to be there. A graph uses its pool's free blocks
-// too.
-std::pmr::vector<Range> HostTier::spilled_handles(const Pool& pool, Block* region) const {
-  std::pmr::vector<Range> found(memory_);
-  Block* near = region->after();
-  pages_.for_each_inside(region->range(), [&](Range range, const Handle& handle) {
-    if (handle.tier != Tier::kHost || handle.mappings != 1) return;
-    bool wanted = false, stays = false;
-    near = locate(near, range.begin);
-    for_each_block_in(near, range, [&](const Block* block) {
-      const bool live = block->state() == State::kLive;
-      wanted |= live ? !block->has(kPrefersHost) : pool.keeps_pages();
-      stays |= live ? block->has(kExported) : block->state() != State::kFree || !is_unused(block);
-    });
-    if (wanted && !stays) found.push_back(range);
   });
   return found;
 }
 
-// Returns false, with nothing changed, if the device has no room after all. Both handles are mapped at other
-// addresses first, so that the host's can be put back if the device's cannot take its place.
-bool HostTier::replace(Range range) {
-  const Scratch scratch(pages_, range.size);
-  const Range on_device = scratch.place_for(Tier::kDevice), on_host = scratch.place_for(Tier::kHost);
-  if (!map_one(pages_, {on_device, Tier::kDevice, {}}) ||
-      !map_one(pages_, {on_host, Tier::kHost, range.begin}))
-    return false;
-  driver().copy(CUdeviceptr{bits(on_device.begin)}, CUdeviceptr{bits(range.begin)}, range.size);
-  // A copy between two mappings may return before it has run. Nothing that it uses may go until it has.
-  if (!driver().stream_wait.undo(CUstream{}))
-    fail(REPAGE_DRIVER_ERROR, "a copy of host pages did not finish");
-  if (!pages_.unmap(range)) fail(REPAGE_DRIVER_ERROR, "the driver would not unmap host pages");
-  for (const Tier tier : {Tier::kDevice, Tier::kHost, Tier::kHost}) {
-    bool mapped = false;
-    attempt([&] { mapped = map_one(pages_, {range, tier, scratch.place_for(tier).begin}); });
-    if (mapped) return tier == Tier::kDevice;
+std::pmr::vector<Range> HostTier::spilled_runs(Pool& pool) {
+  pool.refuse_if_asleep();
+  idle_.join_unused_blocks(streams_.unowned());
+  std::pmr::vector<Range> runs(memory_);
+  for (const Heap& heap : pool.heaps()) {
+    for (Block* region : heap.regions()) {
+      Block* near = region->after();
+      Address end{};
+      pages_.for_each_inside(region->range(), [&](Range range, const Handle& handle) {
+        near = locate(near, range.begin);
+        if (handle.tier != Tier::kHost || !near->is_backed()) return;
+        if (range.begin != end || !is_tied_at(near, end)) runs.push_back({range.begin, 0});
+        runs.back().size += range.size;
+        end = range.end();
+      });
+    }
   }
-  warn("the driver would map neither the new nor the old pages of a live block");
-  std::abort();  // the next kernel to touch the block would fault, with no word of why
+  return runs;
+}
+
+HostTier::Trip::~Trip() {
+  tier_.homecomings_.remove_if(
+      [this](const Homecoming& each) { return &each == homecoming_ && !each.left_a_gap(); });
+}
+
+// The block at the start of the run, or null if the run should not come home now.
+Block* HostTier::Trip::first_block() const {
+  pool_.refuse_if_asleep();
+  Block* block = tier_.pools_.block_around(run_.begin);
+  const bool is_ours = block && block->is_backed() && &pool_of(block) == &pool_ &&
+                       heap_of(block).region_around(run_.begin)->end() >= run_.end();
+  return is_ours && should_come_home(block, run_) ? block : nullptr;
+}
+
+bool HostTier::Trip::begin() {
+  if (run_.size > pool_.room_under_cap() || tier_.has_a_gap() || !first_block() ||
+      tier_.pages_.extent(run_) != run_ || !tier_.reclaimer_.make_room(pool_, run_.size))
+    return false;
+  homecoming_ = &tier_.homecomings_.emplace_back(tier_.pages_, run_, tier_.memory_);
+  if (!homecoming_->prepare()) return false;
+  tier_.room_.note_growth();
+  return true;
+}
+
+bool HostTier::Trip::end() {
+  Block* first = first_block();
+  if (!first || !homecoming_->is_unchanged() || run_.size > pool_.room_under_cap()) return false;
+  Heap& heap = heap_of(first);
+  for_each_block_in(first, run_, [&](const Block* block) { heap.cache_for(timeline_of(block)); });
+  heap.reserve_records(4);
+  if (homecoming_->exchange()) return heap.note_unspilled(first, run_), true;
+  if (homecoming_->left_a_gap()) {
+    homecoming_ = nullptr;  // close_gaps() removes it
+    tier_.close_gaps();
+  }
+  return false;
+}
+
+void HostTier::close_gaps() {
+  for (auto each = homecomings_.begin(); each != homecomings_.end();) {
+    if (!each->left_a_gap()) {
+      ++each;
+      continue;
+    }
+    const DriverScope scope(gpu_.context());
+    each->put_back();
+    if (each->left_a_gap())
+      fail(REPAGE_DRIVER_ERROR, "the driver will map no pages at the ", Bytes{each->run().size}, " from ",
+           each->run().begin,
+           ". Their contents are kept: use no block there until repage_pool_unspill succeeds");
+    each = homecomings_.erase(each);
+  }
+}
+
+size_t HostTier::spare_bytes() const {
+  size_t bytes = 0;
+  for (const Homecoming& each : homecomings_) bytes += each.spare_bytes();
+  return bytes;
 }
 
 }  // namespace repage

@@ -9,10 +9,11 @@ std::pmr::vector<IdleHandle> IdleMemory::handles(const Wanted& wanted) {
   const auto take_from = [&](const Cache& cache) {
     const Pool& pool = pool_of(cache.heap());
     const bool is_own = &pool == wanted.pool;
-    if (!missing || !pool.paged() || !pool.gives_memory_away() || (wanted.only_own && !is_own)) return;
+    if (!missing || cache.tier() != wanted.tier || !pool.paged() || !pool.gives_memory_away()) return;
+    if (wanted.only_own && !is_own) return;
     const size_t before = idle.size();
     size_t found = add_handles(cache, wanted, missing, idle);
-    if (!is_own && pool.surplus() != kUnlimited) {
+    if (!is_own && pool.surplus() != kUnlimited && wanted.tier == Tier::kDevice) {
       size_t& bytes = listed[&pool];
       for (size_t i = before; i < idle.size(); ++i) bytes += idle[i].range.size;
       for (; bytes > pool.surplus(); idle.pop_back()) {
@@ -139,7 +140,9 @@ size_t IdleMemory::release(size_t bytes, Kind kind) {
 }
 
 size_t IdleMemory::release(Heap& heap, size_t bytes) {
-  return heap.account().paged() ? release_pages(heap, bytes) : release_segments(heap, bytes);
+  if (!heap.account().paged()) return release_segments(heap, bytes);
+  if (bytes == kUnlimited) release_pages(heap, Tier::kHost, kUnlimited);
+  return release_pages(heap, Tier::kDevice, bytes);
 }
 
 size_t IdleMemory::release(std::span<IdleHandle> handles) {
@@ -153,12 +156,7 @@ size_t IdleMemory::release(std::span<IdleHandle> handles) {
 
 void IdleMemory::release_host_pages() {
   pools_.for_each_heap([&](const Pool& pool, Heap& heap) {
-    std::pmr::vector<IdleHandle> idle(memory_);
-    for (const Cache& cache : heap.caches()) {
-      if (cache.tier() == Tier::kHost && pool.gives_memory_away())
-        add_handles(cache, {nullptr, {}, kUnlimited, page_size_, true, Reach::kEverywhere}, kUnlimited, idle);
-    }
-    if (!idle.empty()) release(idle);
+    if (pool.gives_memory_away()) release_pages(heap, Tier::kHost, kUnlimited);
   });
 }
 
@@ -219,8 +217,8 @@ size_t IdleMemory::add_handles(Block* block, const Wanted& wanted, size_t bytes,
       const Handle& handle = *mapping->second;
       const Range range{mapping->first, handle.size};
       if (range.overlap(block->range()).size != range.size || range.overlap(wanted.spared).size) continue;
-      out.push_back({block, range, handle.tier, may_release && handle.mappings == 1});
-      if (handle.tier == Tier::kDevice && (handle.size == wanted.handle_size || out.back().releasable)) {
+      out.push_back({block, range, may_release && handle.mappings == 1});
+      if (handle.size == wanted.handle_size || out.back().releasable) {
         found += handle.size;
       } else if (wanted.reach == Reach::kNear && ++fruitless == Tuning::kFruitlessBlocks) {
         return;
@@ -260,12 +258,13 @@ Range IdleMemory::idle_end_of(const Block* block, size_t bytes, size_t at_most) 
   return run;
 }
 
-size_t IdleMemory::release_pages(Heap& heap, size_t bytes) {
+size_t IdleMemory::release_pages(Heap& heap, Tier tier, size_t bytes) {
   std::pmr::vector<IdleHandle> idle(memory_);
   for (const Cache& cache : heap.caches()) {
-    if (cache.tier() != Tier::kDevice && bytes != kUnlimited) continue;
-    add_handles(cache, {nullptr, {}, bytes, page_size_, true, Reach::kEverywhere}, bytes, idle);
+    if (cache.tier() == tier)
+      add_handles(cache, {nullptr, {}, bytes, page_size_, true, Reach::kEverywhere}, bytes, idle);
   }
+  if (tier == Tier::kHost) return idle.empty() ? 0 : release(idle);
   size_t count = 0;
   for (size_t chosen = 0; count < idle.size() && chosen < bytes; ++count) {
     chosen += idle[count].range.size;

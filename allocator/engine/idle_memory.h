@@ -37,6 +37,7 @@ class IdleMemory {
     const Pool* pool = nullptr;    // the miss's, whose minimum is no obstacle
     bool only_own = false;         // look in no other pool
     const Cache* first = nullptr;  // to look in before all others
+    Tier tier = Tier::kDevice;
   };
   // Those whose loss does least harm come first.
   std::pmr::vector<IdleHandle> handles(const Wanted& wanted);
@@ -86,7 +87,7 @@ class IdleMemory {
                      std::pmr::vector<IdleHandle>& out) const;
   size_t idle_part(const Pool& pool, const Block* first, const Block* last) const;
   Range idle_end_of(const Block* block, size_t bytes, size_t at_most) const;
-  size_t release_pages(Heap& heap, size_t bytes);
+  size_t release_pages(Heap& heap, Tier tier, size_t bytes);
 
   PoolSet& pools_;
   PageStore& pages_;

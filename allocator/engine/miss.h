@@ -15,7 +15,7 @@ enum class Reach : uint8_t {
 
 // A request that its stream's cache could not serve at once.
 struct Miss {
-  Cache* cache;  // of the device tier
+  Cache* cache;  // the block lies wholly on its tier
   size_t size;   // a multiple of kQuantum
   size_t alignment = kQuantum;
   std::optional<Address> at{};  // where it must start, when a buffer grows
@@ -29,6 +29,7 @@ struct Miss {
   Heap& heap() const { return cache->heap(); }
   Pool& pool() const { return pool_of(heap()); }
   Timeline& timeline() const { return cache->timeline(); }
+  Tier tier() const { return cache->tier(); }
   // Any range of this size holds an aligned block.
   size_t span() const { return size + alignment - kQuantum; }
   // The block's place in a range of span() bytes. A custom allocator's segments may be aligned to less than
@@ -41,10 +42,8 @@ struct Miss {
 // How far to go for memory.
 enum class Effort : uint8_t {
   kOrdinary,
-  kInsist,  // ask the driver even for more than it says is free: on a GPU that shares the host's memory, it
-            // errs
-  kSpill,
-  kHostOnly  // take no device memory at all
+  kInsist  // ask the driver even for more than it says is free: on a GPU that shares the host's memory, it
+           // errs
 };
 
 }  // namespace repage

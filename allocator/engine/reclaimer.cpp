@@ -111,9 +111,11 @@ bool Reclaimer::without_waiting(Miss& miss, Search& search) {
 bool Reclaimer::by_borrowing(Miss& miss, Search& search) { return (search.block = borrow(miss, pools_)); }
 
 bool Reclaimer::by_waiting(Miss& miss, Search& search) {
-  const bool will_spill = can_spill(miss);
-  if (!will_spill && miss.size > room_.on_device(&miss.pool()) + room_.unused() + in_tokens()) return false;
-  const bool is_retry = search.has_waited();
+  if (miss.size > room_.on_device(&miss.pool()) + room_.unused() + in_tokens()) {
+    // No wait would make room on the card, though one may free host pages.
+    if (!may_spill(miss)) return false;
+    if ((search.block = take_on_host(miss))) return true;
+  }
   if (!miss.capturing && may_wait_for_a_stream(search)) {
     const size_t lacking =
         excess(miss.size, std::min(room_.on_device(&miss.pool()), miss.pool().room_under_cap()));
@@ -130,7 +132,8 @@ bool Reclaimer::by_waiting(Miss& miss, Search& search) {
       search.wait_wanted->purpose = WaitFor::kFreedBeforeCapture;
   }
   if (!search.wait_wanted) return false;
-  if (!is_retry) usage_.count_retry();
+  // As in PyTorch, a retry is a wait for the whole device. Trainers warn of those.
+  if (!search.wait_wanted->stream && search.device_waits.count == 1) usage_.count_retry();
   search.segment_refused = false;
   return true;
 }
@@ -147,12 +150,8 @@ bool Reclaimer::by_freeing_segments(Miss& miss, Search& /*search*/) {
 
 bool Reclaimer::as_a_last_resort(Miss& miss, Search& search) {
   if (search.out_of_addresses) std::rethrow_exception(search.out_of_addresses);
-  const auto& host_pages = gpu_.host_pages_known();
-  if (!miss.may_spill || !policy_.settings().spill || !host_pages || !host_pages->kind)
-    return !policy_.headroom() && grow(miss, Effort::kInsist, search);
-  // Host pages that are already in place serve only if the device could not contribute a single page.
-  if (!available() && (search.block = take_spilled(miss))) return true;
-  return grow(miss, Effort::kSpill, search) || (search.block = take_spilled(miss));
+  if (may_spill(miss) && (search.block = take_on_host(miss))) return true;
+  return !policy_.headroom() && grow(miss, Effort::kInsist, search);
 }
 
 bool Reclaimer::grow(const Miss& miss, Effort effort, Search& search) {
@@ -198,11 +197,15 @@ bool Reclaimer::may_wait_for_a_stream(const Search& search) const {
   return search.stream_waits < 2 * streams_.size();
 }
 
-bool Reclaimer::can_spill(const Miss& miss) {
-  if (!miss.may_spill || !policy_.settings().spill) return false;
+bool Reclaimer::may_spill(const Miss& miss) const { return miss.may_spill && policy_.settings().spill; }
+
+Block* Reclaimer::take_on_host(Miss miss) {
   attempt([&] { gpu_.host_pages(!miss.capturing); });
-  const auto& probe = gpu_.host_pages_known();
-  return probe && probe->kind;
+  if (const auto& probe = gpu_.host_pages_known(); !probe || !probe->kind) return nullptr;
+  miss.cache = &miss.heap().cache_for(miss.timeline(), Tier::kHost);
+  miss.reach = Reach::kEverywhere;
+  if (Block* block = take_spilled(miss)) return block;
+  return remapper_.map_for(miss, Effort::kOrdinary);
 }
 
 // A buffer must have the addresses after its end, even if another stream gave them up only just now.

@@ -56,6 +56,8 @@ class Reclaimer {
   // Tries each way in turn, until `search` has a block, or wants a segment or a wait. It has none of them if
   // the device is full, or if segments must be released first.
   void obtain(Miss& miss, Search& search);
+  // Returns a taken block that lies wholly on host pages, or null.
+  Block* take_on_host(Miss miss);
   // Releases unused idle memory so that `bytes` more fit within the slack. Returns whether they fit on the
   // device.
   bool make_room(const Pool& taker, size_t bytes, bool may_release = true, Effort effort = Effort::kOrdinary);
@@ -86,7 +88,7 @@ class Reclaimer {
   bool add_segment(const Miss& miss, Effort effort, Search& search);
   size_t in_tokens() const;
   bool may_wait_for_a_stream(const Search& search) const;
-  bool can_spill(const Miss& miss);
+  bool may_spill(const Miss& miss) const;
 
   Gpu& gpu_;
   SegmentStore& segments_;

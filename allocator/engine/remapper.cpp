@@ -3,21 +3,28 @@
 #include "allocator/base/error.h"
 
 namespace repage {
+namespace {
+
+// A small block would pin all of a larger handle, so that is released instead. A capture cannot release.
+void keep_larger_handles_from_small_blocks(const Miss& miss, std::span<IdleHandle> idle, size_t handle_size) {
+  if (miss.heap().large() || miss.capturing) return;
+  for (IdleHandle& handle : idle) handle.movable = handle.range.size == handle_size;
+}
+
+}  // namespace
 
 // Each round either succeeds, or releases handles, or lowers a ceiling, so this ends.
 Block* Remapper::map_for(const Miss& miss, Effort effort) {
   for (Rounds rounds;;) {
     const Allowance allowance = allow(miss, effort, rounds);
     // Spares a request that is far too large from reserving addresses and releasing the cache in vain.
-    const size_t on_host = allowance.spill ? allowance.host + pages_.held(Tier::kHost) : 0;
-    if (miss.size > allowance.at_most + on_host + room_.unused()) return nullptr;
+    const bool on_host = miss.tier() == Tier::kHost;
+    if (miss.size > allowance.at_most + (on_host ? pages_.held(Tier::kHost) : room_.unused())) return nullptr;
 
-    const bool host_only = effort == Effort::kHostOnly;
-    if (host_only && !allowance.spill) return nullptr;
-    const Placement placement = place(miss, host_only ? Tier::kHost : Tier::kDevice);
+    const Placement placement = place(miss);
     const auto gaps = gaps_of(placement, page_size_, memory_);
     MappingPlan chosen =
-        host_only ? plan_on_host(miss, gaps, allowance) : plan(miss, placement, gaps, allowance);
+        on_host ? plan_on_host(miss, placement, gaps, allowance) : plan(miss, placement, gaps, allowance);
     if (chosen.verdict == MappingPlan::Verdict::kImpossible) {
       // Near its cap a pool moves only its own pages, so others' must go through the driver.
       const size_t lacking =
@@ -30,14 +37,12 @@ Block* Remapper::map_for(const Miss& miss, Effort effort) {
       continue;
     }
 
-    if (allowance.spill) miss.heap().cache_for(miss.timeline(), Tier::kHost);
     retired_.prepare(chosen.taken, &miss.timeline());
     miss.heap().reserve_records(2 * (chosen.taken.size() + chosen.pieces.size() + 1));
     const Outcome outcome = pages_.place(chosen.pieces, !miss.capturing);
     if (outcome.done) return commit(miss, placement, gaps, chosen, rounds.released);
-    size_t& ceiling = rounds.ceilings[static_cast<size_t>(outcome.short_of)];
-    if (outcome.obtained >= ceiling) return nullptr;
-    ceiling = outcome.obtained;
+    if (outcome.obtained >= rounds.ceiling) return nullptr;
+    rounds.ceiling = outcome.obtained;
   }
 }
 
@@ -53,15 +58,13 @@ void Remapper::add_region(Heap& heap, size_t needed, size_t wanted) {
 }
 
 Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds) const {
+  if (miss.tier() == Tier::kHost) return {0, std::min(room_.on_host(), rounds.ceiling)};
   Allowance allowance;
-  allowance.at_most = std::min(room_.on_device(&miss.pool(), effort), rounds.ceilings[0]);
+  allowance.at_most = std::min(room_.on_device(&miss.pool(), effort), rounds.ceiling);
   if (is_near_cap(miss))
     allowance.at_most = std::min(allowance.at_most, round_down(miss.pool().room_under_cap(), page_size_));
   const size_t slack = prewarmed_for(miss) ? 0 : slack_for(miss, allowance);
   allowance.freely = std::min(std::max(slack, rounds.released), allowance.at_most);
-  allowance.spill = effort == Effort::kSpill || effort == Effort::kHostOnly;
-  allowance.spill &= !is_near_cap(miss);
-  if (allowance.spill) allowance.host = std::min(room_.on_host(), rounds.ceilings[1]);
   return allowance;
 }
 
@@ -78,7 +81,8 @@ size_t Remapper::slack_for(const Miss& miss, const Allowance& allowance) const {
 
 // Whether the request, with the handles at its ends, might take the pool past its cap.
 bool Remapper::is_near_cap(const Miss& miss) {
-  return miss.span() + 2 * Tuning::kHandleSizes.front() > miss.pool().room_under_cap();
+  return miss.tier() == Tier::kDevice &&
+         miss.span() + 2 * Tuning::kHandleSizes.front() > miss.pool().room_under_cap();
 }
 
 // What was mapped ahead for a buffer's pool, or null.
@@ -97,13 +101,13 @@ size_t Remapper::handle_size_for(const Miss& miss, const Allowance& allowance) c
   return policy_.handle_size(miss.heap().large() && !is_short_buffer, within_reach, miss.pool().limits().cap);
 }
 
-Placement Remapper::place(const Miss& miss, Tier tier) {
+Placement Remapper::place(const Miss& miss) {
   Heap& heap = miss.heap();
   if (miss.at) return {{*miss.at, miss.size}, heap.first_block()};
-  const Cache& usable = heap.cache_for(miss.timeline(), tier);
   for (;;) {
-    const Placement placement = choose_placement(
-        heap.holes(), usable, miss.span(), miss.reach == Reach::kNear ? Tuning::kHolesTried : kUnlimited);
+    const Placement placement =
+        choose_placement(heap.holes(), *miss.cache, miss.span(),
+                         miss.reach == Reach::kNear ? Tuning::kHolesTried : kUnlimited);
     if (placement.near) return placement;
     size_t reserved = 0;
     for (const Block* region : heap.regions()) reserved += region->size();
@@ -112,30 +116,38 @@ Placement Remapper::place(const Miss& miss, Tier tier) {
   }
 }
 
+// Whether the request may have handles that its own stream has not finished with. A graph replays on any
+// stream, so its pool may not.
+bool Remapper::may_take_in_order(const Miss& miss) const {
+  return !miss.pool().keeps_pages() && (!streams_.separate() || policy_.may_retire_more(retired_.bytes()));
+}
+
 MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                            const Allowance& allowance) const {
   const Grid grid{miss.heap().region_around(placement.range.begin)->address(),
                   handle_size_for(miss, allowance)};
-  // A graph replays on any stream, so its pool takes only pages that every stream has finished with.
-  const bool in_order =
-      !miss.pool().keeps_pages() && (!streams_.separate() || policy_.may_retire_more(retired_.bytes()));
   const size_t lacking = excess(bytes_on_grid(gaps, grid), allowance.freely);
   auto idle =
-      idle_.handles({in_order ? miss.cache : nullptr, placement.range, lacking, grid.step, may_unmap(miss),
-                     miss.reach, &miss.pool(), is_near_cap(miss), prewarmed_for(miss)});
+      idle_.handles({may_take_in_order(miss) ? miss.cache : nullptr, placement.range, lacking, grid.step,
+                     may_unmap(miss), miss.reach, &miss.pool(), is_near_cap(miss), prewarmed_for(miss)});
   MappingPlan plan = plan_on_grid(gaps, idle, grid, allowance, memory_);
   if (plan.verdict != MappingPlan::Verdict::kImpossible || miss.reach == Reach::kNear) return plan;
-  // A small block would pin all of a larger handle, so that is released instead. A capture cannot release.
-  if (!miss.heap().large() && !miss.capturing) {
-    for (IdleHandle& handle : idle) handle.movable = handle.range.size == grid.step;
-  }
-  return plan_exactly(gaps, idle, grid.step, allowance, memory_);
+  keep_larger_handles_from_small_blocks(miss, idle, grid.step);
+  return plan_exactly(gaps, idle, Tier::kDevice, grid.step, allowance.at_most, memory_);
 }
 
-MappingPlan Remapper::plan_on_host(const Miss& miss, std::span<const Gap> gaps,
+MappingPlan Remapper::plan_on_host(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                                    const Allowance& allowance) const {
-  const size_t largest = policy_.handle_size(miss.heap().large(), room_.held() + allowance.at_most);
-  return plan_exactly(gaps, {}, largest, {.spill = true, .host = allowance.host}, memory_);
+  const size_t largest = policy_.handle_size(miss.heap().large(), room_.held() + room_.on_device());
+  auto idle = idle_.handles({.taker = may_take_in_order(miss) ? miss.cache : nullptr,
+                             .spared = placement.range,
+                             .bytes = miss.span(),
+                             .handle_size = largest,
+                             .may_release = may_unmap(miss),
+                             .reach = Reach::kEverywhere,
+                             .tier = Tier::kHost});
+  keep_larger_handles_from_small_blocks(miss, idle, largest);
+  return plan_exactly(gaps, idle, Tier::kHost, largest, allowance.at_most, memory_);
 }
 
 // The driver has done its part; this brings the blocks in line.
@@ -157,13 +169,11 @@ Block* Remapper::commit(const Miss& miss, const Placement& placement, std::span<
   auto gap = gaps.rbegin();
   // From the top down, because a hole still stands for what lies below a cut.
   for (auto piece = plan.pieces.rbegin(); piece != plan.pieces.rend();) {
-    const Tier tier = piece->tier;
     Range run = piece->range;
-    for (++piece; piece != plan.pieces.rend() && piece->tier == tier && piece->range.end() == run.begin;
-         ++piece)
+    for (++piece; piece != plan.pieces.rend() && piece->range.end() == run.begin; ++piece)
       run = Range::between(piece->range.begin, run.end());
     while (!gap->extent.contains(run.begin)) ++gap;
-    near = heap.fill(gap->hole, run, heap.cache_for(miss.timeline(), tier), last_use);
+    near = heap.fill(gap->hole, run, *miss.cache, last_use);
   }
   Block* block = heap.take(near, miss.within(placement.range), *miss.cache);
   if (!miss.capturing) retired_.unmap_unused();

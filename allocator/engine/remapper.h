@@ -25,7 +25,7 @@ class Remapper {
         page_size_(page_size),
         memory_(memory) {}
 
-  // Returns a taken block, or null if there is not enough memory without waiting.
+  // Returns a taken block on the miss's tier, or null if there is not enough memory without waiting.
   Block* map_for(const Miss& miss, Effort effort);
   // Reserves `wanted` bytes of addresses for the heap or, failing that, at least `needed`.
   void add_region(Heap& heap, size_t needed, size_t wanted);
@@ -41,8 +41,8 @@ class Remapper {
  private:
   // What one request has learnt over its rounds of planning.
   struct Rounds {
-    size_t released = 0;                                     // may be created again, whatever the slack
-    std::array<size_t, 2> ceilings{kUnlimited, kUnlimited};  // by tier: what the driver turned out to have
+    size_t released = 0;          // may be created again, whatever the slack
+    size_t ceiling = kUnlimited;  // what the driver turned out to have
   };
 
   static bool is_near_cap(const Miss& miss);
@@ -50,9 +50,11 @@ class Remapper {
   size_t handle_size_for(const Miss& miss, const Allowance& allowance) const;
   size_t slack_for(const Miss& miss, const Allowance& allowance) const;
   Allowance allow(const Miss& miss, Effort effort, const Rounds& rounds) const;
-  // Among holes, and the stream's free blocks of `tier`.
-  Placement place(const Miss& miss, Tier tier);
-  MappingPlan plan_on_host(const Miss& miss, std::span<const Gap> gaps, const Allowance& allowance) const;
+  // Among holes, and the free blocks of the miss's cache.
+  Placement place(const Miss& miss);
+  bool may_take_in_order(const Miss& miss) const;
+  MappingPlan plan_on_host(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
+                           const Allowance& allowance) const;
   MappingPlan plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                    const Allowance& allowance) const;
   Block* commit(const Miss& miss, const Placement& placement, std::span<const Gap> gaps, MappingPlan& plan,

@@ -4,7 +4,6 @@
 
 #include "allocator/base/error.h"
 #include "allocator/engine/device_allocator.h"
-#include "allocator/engine/free_listing.h"
 #include "allocator/engine/shortage.h"
 
 namespace repage {
@@ -35,7 +34,8 @@ constexpr int kMostEmptyClaims = 100;
 
 Address DeviceAllocator::allocate(const Request& request) {
   const Call call(*this, mutex_);
-  if (host_tier_.idle_pages_are_due()) release_due_host_pages();
+  host_tier_.close_gaps();
+  if (host_tier_.idle_pages_are_due()) host_tier_.release_due_pages();
   Order order{pools_.pool_or_default(request.pool), request};
   if (!request.size) {
     if (!(request.flags & REPAGE_TRANSIENT_STREAM)) return {};
@@ -52,6 +52,7 @@ Address DeviceAllocator::allocate(const Request& request) {
 
 void DeviceAllocator::allocate_at(const Request& request, Address address) {
   const Call call(*this, mutex_);
+  host_tier_.close_gaps();
   const Miss miss = miss_for({pools_.pool_or_default(request.pool), request});
   pools_.live_blocks().reserve();
   publish(take_at({address, miss.size}, miss.pool(), miss.timeline(), pools_), request, 0);
@@ -62,8 +63,7 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
   Block** link = live_link(address);
   Block* block = *link;
   Heap& heap = heap_of(block);
-  Cache& cache = stream ? heap.cache_for(timeline_for(*stream, 0)) : cache_of(block);
-  const FreeListing listing(block, cache.timeline(), pages_);
+  Cache& cache = stream ? heap.cache_for(timeline_for(*stream, 0), tier_of(block)) : cache_of(block);
   const size_t size = block->size();
   Timeline& timeline = cache.timeline();
   bool named = stream.has_value();
@@ -82,7 +82,7 @@ size_t DeviceAllocator::free(Address address, std::optional<void*> stream) {
     streams_.defer_free(block);
     if (++deferred_frees_ % Tuning::kFreesBetweenPolls == 0) poll_pending();
   } else {
-    listing.commit();
+    heap.make_free(block);
   }
   // An event for every small block would cost more than their pages are worth.
   if (named && timeline.is_transient() && (heap.large() || !timeline.users())) fence_while_named(timeline);
@@ -294,7 +294,7 @@ void DeviceAllocator::publish(Block* taken, const Request& request, uint64_t tag
   pools_.live_blocks().insert(taken);
   heap_of(taken).begin_life(taken, request.size, tag);
   if (timeline_of(taken).name().thread) heap_of(taken).mark_on_threads_stream(taken);
-  if (pages_.held(Tier::kHost)) note_host_pages(taken, request.flags & REPAGE_PREFER_HOST);
+  if (tier_of(taken) == Tier::kHost) note_host_pages(taken, request.flags & REPAGE_PREFER_HOST);
 }
 
 void DeviceAllocator::fail_short(Pool& pool, size_t size, bool may_spill) {

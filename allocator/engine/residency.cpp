@@ -13,9 +13,11 @@ std::pmr::vector<Range> Residency::prepare_to_sleep(Pool& pool, bool keep_conten
   if (retired_.has_unused()) fail(REPAGE_DRIVER_ERROR, "the driver would not unmap idle pages");
   std::pmr::vector<Range> runs(memory());  // one copy for each run of neighbouring blocks
   if (!keep_contents) return runs;
-  // A graph may keep values in its pool's free blocks between replays, so those are saved too.
+  // A graph may keep values in its pool's free blocks between replays, so those are saved too. Host pages
+  // stay.
   const auto has_contents = [&](const Block* block) {
-    return block->state() == State::kLive || (pool.keeps_pages() && block->state() == State::kFree);
+    return (block->state() == State::kLive || (pool.keeps_pages() && block->state() == State::kFree)) &&
+           tier_of(block) == Tier::kDevice;
   };
   for (const Heap& heap : pool.heaps()) {
     for (Block* region : heap.regions()) {

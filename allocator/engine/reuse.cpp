@@ -86,9 +86,8 @@ Block* take_unused(const Miss& miss, const Timeline& unowned, std::span<const Ca
 }
 
 Block* take_spilled(const Miss& miss) {
-  Cache& host = miss.heap().cache_for(miss.timeline(), Tier::kHost);
-  if (!miss.pool().keeps_pages()) miss.heap().adopt_unused(host);
-  return cut_from(miss, best_fit(miss, host), *miss.cache);
+  if (!miss.pool().keeps_pages()) miss.heap().adopt_unused(*miss.cache);
+  return cut_from(miss, best_fit(miss, *miss.cache), *miss.cache);
 }
 
 Block* borrow(const Miss& miss, PoolSet& pools) {
@@ -112,12 +111,13 @@ Block* take_at(Range range, Pool& pool, Timeline& timeline, PoolSet& pools) {
   };
   Block* first = pools.block_around(range.begin);
   const Block* last = first;
-  while (is_usable(last) && last->end() < range.end()) last = last->after();
-  if (!is_usable(last) || bits(range.begin) % kQuantum)
+  while (is_usable(last) && last->end() < range.end() && are_backed_alike(last, last->after()))
+    last = last->after();
+  if (!is_usable(last) || last->end() < range.end() || bits(range.begin) % kQuantum)
     fail(REPAGE_INVALID_ARGUMENT, "the ", Bytes{range.size}, " at ", range.begin,
          " are not free memory of this pool");
   Heap& heap = heap_of(first);
-  Cache& cache = heap.cache_for(timeline);
+  Cache& cache = heap.cache_for(timeline, tier_of(first));
   heap.reserve_records(2);
   return heap.take(first, range, cache);
 }

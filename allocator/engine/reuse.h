@@ -25,7 +25,7 @@ Block* take_own(const Miss& miss);
 // From free blocks that other streams have finished with. `unowned` is the timeline of memory that no stream
 // has used. A miss that looks only near looks at that and at `donors`.
 Block* take_unused(const Miss& miss, const Timeline& unowned, std::span<const Cache* const> donors);
-// From free host pages.
+// From free host pages, for a miss of that tier.
 Block* take_spilled(const Miss& miss);
 // From the pools that lend their free blocks to the default pool. The block stays in its pool.
 Block* borrow(const Miss& miss, PoolSet& pools);

@@ -6,6 +6,7 @@ namespace repage {
 
 size_t DeviceAllocator::export_block(Address address, Ticket& ticket) {
   const Call call(*this, mutex_);
+  host_tier_.close_gaps();
   Block* block = *live_link(address);
   Heap& heap = heap_of(block);
   pool_of(heap).refuse_if_asleep();

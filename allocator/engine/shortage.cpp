@@ -109,7 +109,9 @@ Shortage describe_shortage(const View& view, size_t request, bool may_spill, boo
           .has_pages = view.gpu.has_pages(),
           .may_spill = may_spill,
           .host_pages_failure = probe && !probe->kind ? std::optional(probe->failure) : std::nullopt,
-          .host_held = view.pages.held(Tier::kHost),
+          // An aligned block may need a page more.
+          .host_needed =
+              view.pages.held(Tier::kHost) + round_up(request, view.gpu.page_size()) + view.gpu.page_size(),
           .asleep = view.residency.sleeping_bytes(),
           .elsewhere = elsewhere};
 }

@@ -23,7 +23,7 @@ struct Shortage {
   bool has_pages;
   bool may_spill;                                 // of this kind of request
   std::optional<std::string> host_pages_failure;  // if the driver turned out to have none
-  size_t host_held;
+  size_t host_needed;                             // for the whole request, with the host pages that are held
 
   size_t asleep;     // in pools that Repage has put to sleep
   size_t elsewhere;  // in custom allocators' segments that have no device memory behind them

@@ -7,18 +7,33 @@
 
 namespace repage {
 
+constexpr const char* kUnspilling = "bringing spilled pages home";
+
 void DeviceAllocator::unspill(repage_pool* handle, size_t& moved) {
   const Call call(*this, mutex_);
   pools_.pool_or_default(handle).refuse_if_asleep();
+  host_tier_.close_gaps();
   if (!pages_.held(Tier::kHost)) return;
   const DriverScope scope(gpu_.context());
-  constexpr const char* kWhat = "bringing spilled pages home";
-  collector_.refuse_in_capture(nullptr, kWhat);
+  collector_.refuse_in_capture(nullptr, kUnspilling);
   wait({.purpose = WaitFor::kAllMemory});
-  collector_.refuse_in_capture(nullptr, kWhat);
-  Pool& pool = pools_.pool_or_default(handle);
-  pool.refuse_if_asleep();
-  host_tier_.bring_home(pool, moved);
+  collector_.refuse_in_capture(nullptr, kUnspilling);
+  for (const Range run : host_tier_.spilled_runs(pools_.pool_or_default(handle))) {
+    if (bring_home(handle, run)) moved += run.size;  // if not, a smaller one may still fit
+  }
+  host_tier_.release_idle_pages();
+}
+
+// Runs inside a DriverScope, and copies without the lock.
+bool DeviceAllocator::bring_home(repage_pool* handle, Range run) {
+  HostTier::Trip trip(host_tier_, pools_.pool_or_default(handle), run);
+  if (!trip.begin()) return false;
+  {
+    const Unlocked unlocked(mutex_);
+    trip.copy();
+  }
+  collector_.refuse_in_capture(nullptr, kUnspilling);
+  return trip.end();
 }
 
 void DeviceAllocator::set_spill_hook(void (*hook)(void*, const char*), void* user) {
@@ -33,12 +48,8 @@ repage_fw_placement DeviceAllocator::placement_of(Address address) {
   const Timeline& timeline = timeline_of(block);
   const bool replaceable = pool.is_open() && pool.paged() && pool.gives_memory_away() &&
                            !timeline.is_transient() && !block->has(kUsedElsewhere) && !block->has(kExported);
-  return {block->size(),
-          block->has(kSpilled) ? pages_.bytes_in(block->range(), Tier::kHost) : 0,
-          timeline.name().handle,
-          pool.handle(),
-          replaceable,
-          block->era()};
+  return {block->size(), block->has(kSpilled) ? block->size() : 0, timeline.name().handle, pool.handle(),
+          replaceable, block->era()};
 }
 
 repage_fw_period DeviceAllocator::end_period() {
@@ -54,33 +65,17 @@ repage_fw_period DeviceAllocator::end_period() {
   return period;
 }
 
-// `live` has just been published, and may have host pages.
+// `live` has just been published, and lies on host pages.
 void DeviceAllocator::note_host_pages(Block* live, bool preferred) noexcept {
-  const size_t on_host = pages_.bytes_in(live->range(), Tier::kHost);
-  if (!on_host) return;
-  preferred ? heap_of(live).mark_prefers_host(live) : host_tier_.note_spill();
-  heap_of(live).mark_spilled(live, on_host);
+  if (!preferred) host_tier_.note_spill();
+  heap_of(live).mark_spilled(live, preferred);
   host_tier_.note_use();
   if (preferred || std::exchange(spill_announced_, true)) return;
   attempt([&, limit = policy_.settings().spill, hook = on_first_spill_] {
     const std::string notice =
-        concat("GPU ", gpu_.ordinal(), " is full, so ", Bytes{on_host}, " went to host memory, and up to ",
-               Bytes{limit}, " may. Work on those pages is much slower.");
+        concat("GPU ", gpu_.ordinal(), " is full, so ", Bytes{live->size()},
+               " went to host memory, and up to ", Bytes{limit}, " may. Work on those pages is much slower.");
     hook.function ? hook.function(hook.user, notice.c_str()) : warn(notice.c_str());
-  });
-}
-
-// The request that happens to do this does not depend on it. After a failure, or in a capture, a later one
-// tries.
-void DeviceAllocator::release_due_host_pages() noexcept {
-  if (!host_tier_.has_idle_pages()) return host_tier_.cancel_release();
-  host_tier_.postpone_release();
-  attempt([this]() REPAGE_REQUIRES(mutex_) {
-    const DriverScope scope(gpu_.context());
-    const uint64_t traffic = usage_.now().spilled.added() + usage_.now().spilled.removed();
-    // Host pages that another thread used during the wait have set the timer again.
-    if (release_idle_host_pages() && traffic == usage_.now().spilled.added() + usage_.now().spilled.removed())
-      host_tier_.cancel_release();
   });
 }
 

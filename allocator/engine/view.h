@@ -1,6 +1,7 @@
 #pragma once
 
 #include "allocator/base/metadata.h"
+#include "allocator/engine/host_tier.h"
 #include "allocator/engine/residency.h"
 
 namespace repage {
@@ -20,6 +21,7 @@ struct View {
   const IdleMemory& idle;
   const Remapper& remapper;
   const Residency& residency;
+  const HostTier& host_tier;
 };
 
 }  // namespace repage

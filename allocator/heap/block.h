@@ -20,7 +20,7 @@ enum class State : uint8_t {
 // What is special about a live or pending block. Any mark sends its free down the slow path.
 enum Mark : uint8_t {
   kUsedElsewhere = 1,     // other streams were recorded on it
-  kSpilled = 2,           // it has host pages
+  kSpilled = 2,           // it lies on host pages
   kExported = 4,          // another process may have mapped it
   kPrefersHost = 8,       // its host pages were asked for
   kOnThreadsStream = 16,  // its stream can be named only by the thread that allocated it

@@ -70,9 +70,9 @@ void Heap::put_back(Block* taken) noexcept {
   tiling_.list(taken, cache_of(taken), State::kFree, 0);
 }
 
-void Heap::mark_spilled(Block* live, size_t host_bytes) noexcept {
-  live->marks_ |= kSpilled;
-  usage_.on_spilled(large(), host_bytes, live->has(kPrefersHost));
+void Heap::mark_spilled(Block* live, bool preferred) noexcept {
+  live->marks_ |= preferred ? kSpilled | kPrefersHost : kSpilled;
+  usage_.on_spilled(large(), live->size_, preferred);
 }
 
 void Heap::mark_used_by(Block* live, const Timeline& user) noexcept {
@@ -84,22 +84,6 @@ void Heap::move_to(Block* live, Cache& cache) noexcept {
   timeline_of(live).release();
   cache.timeline().retain();
   live->home_ = &cache;
-}
-
-void Heap::make_free(Block* pending, std::span<const Range> on_host, Cache& host) noexcept {
-  count_reusable(pending);
-  Cache& device = cache_of(pending);
-  const Epoch epoch = pending->epoch_;
-  const Address end = pending->end();
-  Block* rest = pending;
-  for (const Range& part : on_host) {
-    usage_.on_unspilled(large(), part.size);
-    if (part.begin > rest->address_)
-      tiling_.list(std::exchange(rest, tiling_.split(rest, part.begin)), device, State::kFree, epoch);
-    tiling_.list(std::exchange(rest, part.end() < end ? tiling_.split(rest, part.end()) : nullptr), host,
-                 State::kFree, epoch);
-  }
-  if (rest) tiling_.list(rest, device, State::kFree, epoch);
 }
 
 Block* Heap::adopt(Block* free, Cache& cache) noexcept {
@@ -173,20 +157,20 @@ Block* Heap::make_hole(Block* free, Range range) noexcept {
 }
 
 void Heap::note_unspilled(Block* near, Range range) noexcept {
-  size_t in_use = 0;
   for (Address at = range.begin; at < range.end();) {
     near = locate(near, at);
     const Range part = near->range().overlap(Range::between(at, range.end()));
+    Cache& device = *find_cache(timeline_of(near));
     if (near->state_ == State::kFree) {
-      Cache& device = *find_cache(timeline_of(near));
       near = tiling_.list(tiling_.carve(near, part), device, State::kFree, 0);
     } else {
-      in_use += part.size;
+      near->home_ = &device;
+      near->marks_ &= ~kSpilled;
+      usage_.on_unspilled(large(), near->size_);
     }
     at = part.end();
   }
-  usage_.on_unspilled(large(), in_use);
-  usage_.on_host_pages_replaced(large(), range.size);
+  usage_.on_host_pages_replaced(account_, large(), range.size);
 }
 
 void Heap::reopen(Block* live) noexcept {

@@ -33,6 +33,12 @@ inline Cache& cache_of(const Block* block) {
   assert(block->state() != State::kHole && block->state() != State::kRegion);
   return *static_cast<Cache*>(block->home());
 }
+// A block lies wholly on one tier. Copies of a range that has pages of both have crashed on an H100.
+inline Tier tier_of(const Block* block) { return cache_of(block).tier(); }
+// Whether both blocks have memory, and of the same tier.
+inline bool are_backed_alike(const Block* one, const Block* other) {
+  return one->is_backed() && other->is_backed() && tier_of(one) == tier_of(other);
+}
 inline Heap& heap_of(const Block* block) { return cache_of(block).heap(); }
 inline Timeline& timeline_of(const Block* block) { return cache_of(block).timeline(); }
 // Whether no stream can still be using a free or retired block.
@@ -114,9 +120,8 @@ class Heap {
     usage_.on_allocated(owner(cache_of(taken)), taken->range(), requested);
   }
   void mark_exported(Block* live) noexcept { live->marks_ |= kExported; }
-  void mark_prefers_host(Block* live) noexcept { live->marks_ |= kPrefersHost; }
   void mark_on_threads_stream(Block* live) noexcept { live->marks_ |= kOnThreadsStream; }
-  void mark_spilled(Block* live, size_t host_bytes) noexcept;
+  void mark_spilled(Block* live, bool preferred) noexcept;
   void mark_used_by(Block* live, const Timeline& user) noexcept;
   // Hands a live block to another stream, as if that one had allocated it.
   void move_to(Block* live, Cache& cache) noexcept;
@@ -133,9 +138,6 @@ class Heap {
     count_reusable(pending);
     tiling_.list(pending, cache_of(pending), State::kFree, pending->epoch_);
   }
-  // The same for a block with the given parts on host pages. Those go to `host`, a cache that only a spilling
-  // request looks at. Takes two records for each part.
-  void make_free(Block* pending, std::span<const Range> on_host, Cache& host) noexcept;
 
   // ---- Free blocks between streams ----
 
@@ -169,8 +171,9 @@ class Heap {
   void make_hole(Block* retired) noexcept;
   // The same for part of a free block whose pages went while its pool slept. Takes two records.
   Block* make_hole(Block* free, Range range) noexcept;
-  // Device pages have replaced the host pages at `range`, around `near`, and no stream uses its free blocks.
-  // Their streams must have a cache of the device tier. Takes four records.
+  // Device pages have replaced the host pages at `range`, around `near`. No live block reaches past the
+  // range, and no stream uses its free blocks. Their streams must have a cache of the device tier. Takes four
+  // records.
   void note_unspilled(Block* near, Range range) noexcept;
   // For memory that comes and goes under blocks that stay as they are: segments, and the pages of a sleep.
   void note_backed(Range range, const Cache& cache) noexcept { usage_.on_backed(owner(cache), range); }
@@ -195,6 +198,7 @@ class Heap {
   void count_reusable(Block* pending) noexcept {
     assert(pending->state_ == State::kPending);
     usage_.on_reusable(owner(cache_of(pending)), pending->range(), pending->requested());
+    if (pending->has(kSpilled)) usage_.on_unspilled(large(), pending->size_);
     timeline_of(pending).release();
   }
   // Makes a buffer's live block a taken one, so that its size can change.

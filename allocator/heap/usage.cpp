@@ -4,16 +4,20 @@ namespace repage {
 
 void Usage::on_backed(const Owner& owner, Range range, Tier tier) noexcept {
   if (!owner.pool.paged()) counters_.segments.add(owner.large, 1);
-  change(owner.pool, [&] { owner.pool.reserved_ += range.size; });
-  if (tier == Tier::kDevice) counters_.reserved.add(owner.large, range.size);
+  if (tier == Tier::kDevice) {
+    change(owner.pool, [&] { owner.pool.reserved_ += range.size; });
+    counters_.reserved.add(owner.large, range.size);
+  }
   ++counters_.driver_allocations;
   tell(owner.pool.paged() ? REPAGE_FW_SEGMENT_MAP : REPAGE_FW_SEGMENT_ALLOC, owner, range);
 }
 
 void Usage::on_unbacked(const Owner& owner, Range range, Tier tier) noexcept {
   if (!owner.pool.paged()) counters_.segments.remove(owner.large, 1);
-  change(owner.pool, [&] { owner.pool.reserved_ -= range.size; });
-  if (tier == Tier::kDevice) counters_.reserved.remove(owner.large, range.size);
+  if (tier == Tier::kDevice) {
+    change(owner.pool, [&] { owner.pool.reserved_ -= range.size; });
+    counters_.reserved.remove(owner.large, range.size);
+  }
   ++counters_.driver_frees;
   tell(owner.pool.paged() ? REPAGE_FW_SEGMENT_UNMAP : REPAGE_FW_SEGMENT_FREE, owner, range);
 }

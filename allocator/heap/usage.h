@@ -19,6 +19,7 @@ class PoolAccount {
 
   size_t live() const { return live_; }
   size_t peak_live() const { return peak_live_; }
+  // Device memory alone, as are the minimum and the cap.
   size_t reserved() const { return reserved_; }
   bool asleep() const { return asleep_; }
   uint64_t failures() const { return failures_; }
@@ -116,7 +117,10 @@ class Usage {
     counters_.reserved.remove(large, bytes);
     least_spilled_ = std::min(least_spilled_, counters_.spilled.now());
   }
-  void on_host_pages_replaced(bool large, size_t bytes) noexcept { counters_.reserved.add(large, bytes); }
+  void on_host_pages_replaced(PoolAccount& pool, bool large, size_t bytes) noexcept {
+    change(pool, [&] { pool.reserved_ += bytes; });
+    counters_.reserved.add(large, bytes);
+  }
   // Memory has come to these addresses, or is about to leave them.
   void on_backed(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
   void on_unbacked(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;

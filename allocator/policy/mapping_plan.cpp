@@ -13,11 +13,11 @@ Range cells_of(const Gap& gap, const Grid& grid) {
 
 // Chooses about `bytes` of the handles that `plan` has left over to be released, if there are any. A handle
 // that was taken has no block.
-bool release_instead(MappingPlan& plan, std::span<const IdleHandle> idle, Tier tier, size_t bytes) {
+bool release_instead(MappingPlan& plan, std::span<const IdleHandle> idle, size_t bytes) {
   std::pmr::vector<IdleHandle> chosen(plan.taken.get_allocator());
   for (const IdleHandle& handle : idle) {
     if (!bytes) break;
-    if (!handle.block || handle.tier != tier || !handle.releasable) continue;
+    if (!handle.block || !handle.releasable) continue;
     chosen.push_back(handle);
     bytes = excess(bytes, handle.range.size);
   }
@@ -52,38 +52,30 @@ struct Slot {
 
 class ExactPlanner {
  public:
-  ExactPlanner(std::span<const Gap> gaps, std::span<const IdleHandle> idle, size_t largest,
+  ExactPlanner(std::span<const Gap> gaps, std::span<const IdleHandle> idle, Tier tier, size_t largest,
                std::pmr::memory_resource* memory)
       : slots_(gaps.begin(), gaps.end(), memory),
         idle_(idle.begin(), idle.end(), memory),
+        tier_(tier),
         largest_(largest),
         plan_(memory) {}
 
-  MappingPlan run(const Allowance& allowance) && {
-    if (fill_from(Tier::kDevice, allowance.at_most) || !allowance.spill) return std::move(plan_);
-    create(Tier::kDevice, allowance.at_most);
-    fill_from(Tier::kHost, allowance.host);
+  MappingPlan run(size_t may_create) && {
+    move_those_that_fit();
+    // Host pages are too slow to create for that to be the first choice.
+    if (tier_ == Tier::kHost) finish_with_larger_ones(0);
+    if (missing() > may_create && release_instead(plan_, idle_, missing() - may_create))
+      return std::move(plan_);
+    finish_with_larger_ones(may_create);
+    if (missing() > may_create) return std::move(plan_);
+    create_the_rest();
+    std::ranges::sort(plan_.pieces, {}, [](const Piece& piece) { return piece.range.begin; });
+    plan_.verdict = Verdict::kReady;
     return std::move(plan_);
   }
 
  private:
-  // Returns whether the plan has a verdict.
-  bool fill_from(Tier tier, size_t may_create) {
-    move_those_that_fit(tier);
-    if (missing() > may_create && tier == Tier::kDevice &&
-        release_instead(plan_, idle_, tier, missing() - may_create))
-      return true;
-    finish_with_larger_ones(tier, tier == Tier::kDevice ? may_create : 0);
-    if (missing() > may_create) return release_instead(plan_, idle_, tier, missing() - may_create);
-    create(tier, may_create);
-    std::ranges::sort(plan_.pieces, {}, [](const Piece& piece) { return piece.range.begin; });
-    plan_.verdict = Verdict::kReady;
-    return true;
-  }
-
-  static bool may_move(const IdleHandle& handle, Tier tier) {
-    return handle.block && handle.movable && handle.tier == tier;
-  }
+  static bool may_move(const IdleHandle& handle) { return handle.block && handle.movable; }
 
   size_t missing() const {
     size_t bytes = 0;
@@ -92,14 +84,14 @@ class ExactPlanner {
   }
 
   void take(IdleHandle& handle, Slot& slot) {
-    plan_.pieces.push_back({slot.fill(handle.range.size), handle.tier, handle.range.begin});
+    plan_.pieces.push_back({slot.fill(handle.range.size), tier_, handle.range.begin});
     plan_.taken.push_back(handle);
     handle.block = nullptr;
   }
 
-  void move_those_that_fit(Tier tier) {
+  void move_those_that_fit() {
     for (IdleHandle& handle : idle_) {
-      if (!may_move(handle, tier)) continue;
+      if (!may_move(handle)) continue;
       Slot* tightest = nullptr;
       for (Slot& slot : slots_) {
         if (slot.missing >= handle.range.size && (!tightest || slot.missing < tightest->missing))
@@ -110,31 +102,28 @@ class ExactPlanner {
   }
 
   // Ends gaps with the smallest handle that reaches past them, until no more than `leave` bytes are missing.
-  void finish_with_larger_ones(Tier tier, size_t leave) {
+  void finish_with_larger_ones(size_t leave) {
     for (Slot& slot : slots_) {
       if (!slot.missing || missing() <= leave) continue;
       IdleHandle* best = nullptr;
       for (IdleHandle& handle : idle_) {
         const size_t size = handle.range.size;
-        if (!may_move(handle, tier) || size < slot.missing || size > slot.room) continue;
+        if (!may_move(handle) || size < slot.missing || size > slot.room) continue;
         if (!best || size < best->range.size) best = &handle;
       }
       if (best) take(*best, slot);
     }
   }
 
-  void create(Tier tier, size_t budget) {
+  void create_the_rest() {
     for (Slot& slot : slots_) {
-      while (slot.missing && budget) {
-        const size_t size = std::min({slot.missing, largest_, budget});
-        plan_.pieces.push_back({slot.fill(size), tier, {}});
-        budget -= size;
-      }
+      while (slot.missing) plan_.pieces.push_back({slot.fill(std::min(slot.missing, largest_)), tier_, {}});
     }
   }
 
   std::pmr::vector<Slot> slots_;
   std::pmr::vector<IdleHandle> idle_;
+  Tier tier_;
   size_t largest_;
   MappingPlan plan_;
 };
@@ -151,9 +140,7 @@ MappingPlan plan_on_grid(std::span<const Gap> gaps, std::span<const IdleHandle> 
                          const Allowance& allowance, std::pmr::memory_resource* memory) {
   MappingPlan plan(memory);
   std::pmr::vector<IdleHandle> idle(candidates.begin(), candidates.end(), memory);
-  const auto fills_a_cell = [&](const IdleHandle& handle) {
-    return handle.tier == Tier::kDevice && handle.range.size == grid.step;
-  };
+  const auto fills_a_cell = [&](const IdleHandle& handle) { return handle.range.size == grid.step; };
   auto next = std::ranges::find_if(idle, fills_a_cell);
   size_t to_create = bytes_on_grid(gaps, grid);
   for (const Gap& gap : gaps) {
@@ -169,16 +156,14 @@ MappingPlan plan_on_grid(std::span<const Gap> gaps, std::span<const IdleHandle> 
       next = std::find_if(next + 1, idle.end(), fills_a_cell);
     }
   }
-  if (to_create > allowance.freely &&
-      release_instead(plan, idle, Tier::kDevice, to_create - allowance.freely))
-    return plan;
+  if (to_create > allowance.freely && release_instead(plan, idle, to_create - allowance.freely)) return plan;
   if (to_create <= allowance.at_most) plan.verdict = Verdict::kReady;
   return plan;
 }
 
-MappingPlan plan_exactly(std::span<const Gap> gaps, std::span<const IdleHandle> idle, size_t largest,
-                         const Allowance& allowance, std::pmr::memory_resource* memory) {
-  return ExactPlanner(gaps, idle, largest, memory).run(allowance);
+MappingPlan plan_exactly(std::span<const Gap> gaps, std::span<const IdleHandle> idle, Tier tier,
+                         size_t largest, size_t may_create, std::pmr::memory_resource* memory) {
+  return ExactPlanner(gaps, idle, tier, largest, memory).run(may_create);
 }
 
 }  // namespace repage

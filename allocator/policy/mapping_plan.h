@@ -11,7 +11,6 @@ namespace repage {
 struct IdleHandle {
   Block* block;
   Range range;
-  Tier tier;
   bool releasable;  // now, and its memory would really come back
   bool movable = true;
 };
@@ -30,8 +29,6 @@ struct Grid {
 struct Allowance {
   size_t freely = 0;   // in preference to moving pages
   size_t at_most = 0;  // when moving is not enough
-  bool spill = false;
-  size_t host = 0;
 };
 
 // Which handles are to back the unmapped parts of a placement.
@@ -55,9 +52,9 @@ size_t bytes_on_grid(std::span<const Gap> gaps, const Grid& grid);
 MappingPlan plan_on_grid(std::span<const Gap> gaps, std::span<const IdleHandle> idle, const Grid& grid,
                          const Allowance& allowance, std::pmr::memory_resource* memory);
 
-// The plan for the last few pages of a card, and for spill: it maps no more than it must, and uses idle
-// handles of any size where they fit. New handles are of at most `largest` bytes.
-MappingPlan plan_exactly(std::span<const Gap> gaps, std::span<const IdleHandle> idle, size_t largest,
-                         const Allowance& allowance, std::pmr::memory_resource* memory);
+// The plan for the last few pages of a card, and for host pages: it maps no more than it must, and uses idle
+// handles of any size where they fit. New handles are of at most `largest` bytes, and `may_create` in all.
+MappingPlan plan_exactly(std::span<const Gap> gaps, std::span<const IdleHandle> idle, Tier tier,
+                         size_t largest, size_t may_create, std::pmr::memory_resource* memory);
 
 }  // namespace repage

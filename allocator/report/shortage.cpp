@@ -20,22 +20,30 @@ std::string how_to_set(repage_fw_reader reader, std::string_view key, std::strin
   return concat("set REPAGE_CONF=", key, ':', value);
 }
 
-// It names no size, since the rest of the step may need far more than the request that failed.
+// A size as somebody would type it, rounded up.
+std::string as_setting(size_t bytes) {
+  const size_t unit = bytes > kGiB ? kGiB : kMiB;
+  return concat(round_up(bytes, unit) / unit, unit == kGiB ? "GiB" : "MiB");
+}
+
 std::string spill_advice(const Shortage& shortage, repage_fw_reader reader) {
   if (!shortage.has_pages)
     return "Use a smaller batch or model: without virtual memory management nothing can spill.";
   if (!shortage.may_spill) return "Free or shrink something first: this kind of request never spills.";
-  const std::string spill = how_to_set(reader, "spill", "auto");
-  if (!shortage.settings.spill)
-    return concat("Use a smaller batch or model, or ", spill, " to go on with host memory, more slowly.");
+  if (!shortage.settings.spill) {
+    return concat("Use a smaller batch or model, or ", how_to_set(reader, "spill", "auto"),
+                  " to go on with host memory, more slowly.");
+  }
   if (shortage.host_pages_failure)
     return concat("Use a smaller batch or model: spilling is on, but the driver has no host pages (",
                   *shortage.host_pages_failure, ").");
-  if (shortage.host_held + shortage.account.shortfall <= shortage.settings.spill)
+  if (shortage.host_needed <= shortage.settings.spill)
     return "Free some host memory: spilling is on, but the driver could not get host pages.";
   return concat("The spill limit of ", Bytes{shortage.settings.spill},
-                " is too low. Use a smaller batch or model or, if you chose that size, ", spill,
-                " to take what the host can spare.");
+                " is too low, since a block spills whole. Use a smaller batch or model or, if the host has "
+                "that much, ",
+                how_to_set(reader, "spill", as_setting(shortage.host_needed)),
+                " for this request. Later ones may need more.");
 }
 
 // Names `limit`, the memory fraction, or both if neither leaves room for the request.

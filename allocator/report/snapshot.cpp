@@ -14,7 +14,7 @@ void visit_segments(const PoolSet& pools, size_t page_size, void (*visit)(void*,
     const Pool& pool = pool_of(heap);
     blocks.push_back(describe_block(block));
     const Block* next = block->after();
-    if (next->is_backed() && (!pool.paged() || &timeline_of(next) == &timeline_of(block))) return;
+    if (are_backed_alike(block, next) && (!pool.paged() || &timeline_of(next) == &timeline_of(block))) return;
     // A plain segment is a whole region, whose anchor follows its last block.
     const Block* region = pool.paged() ? heap.region_around(block->address()) : next;
     const repage_fw_segment segment{blocks.front().pointer,
@@ -34,10 +34,9 @@ void visit_segments(const PoolSet& pools, size_t page_size, void (*visit)(void*,
 
 void visit_awake(const View& view, void (*visit)(void*, void*, size_t), void* user) {
   const DriverScope scope(view.gpu.context());
-  view.pools.for_each_block([&](const Heap& heap, const Block* block) {
+  view.pools.for_each_block([&](const Heap& /*heap*/, const Block* block) {
     if (block->state() != State::kLive) return;
-    const size_t on_host = pool_of(heap).paged() ? view.pages.bytes_in(block->range(), Tier::kHost) : 0;
-    if (const size_t bytes = bytes_on_card(view, block) + on_host)
+    if (const size_t bytes = block->has(kSpilled) ? block->size() : bytes_on_card(view, block))
       visit(user, to_pointer(block->address()), bytes);
   });
 }

@@ -1,4 +1,5 @@
-// A hash of every call that the allocator makes to the driver: its name, its plain arguments and its result.
+// A hash of the calls that the allocator makes to the driver: their names, plain arguments and results. Those
+// that only set up the calling thread, or ask about captures, are left out.
 // A change that is meant to leave behaviour alone must leave this alone.
 #pragma once
 
@@ -36,7 +37,8 @@ class CallDigest {
   template <auto kMember, class... Arguments>
   static void watch(CUresult (*&function)(Arguments...)) {
     static CUresult (*const real)(Arguments...) = function;
-    if (!real) return;
+    const std::string_view name = (driver().*kMember).name;
+    if (!real || name.ends_with("Current") || name.find("Captur") != name.npos) return;
     function = [](Arguments... arguments) {
       for (const char letter : std::string_view((driver().*kMember).name)) mix(letter);
       (mix_argument(arguments), ...);

@@ -96,8 +96,8 @@ REPAGE_API repage_status repage_configure(repage_allocator* allocator, const cha
 
 /* The flags of a request. */
 enum {
-  /* Under the `spill` setting, a request that does not fit on the device may spill: it is backed by host
-   * memory. This flag makes it fail instead. */
+  /* Under the `spill` setting, a request that does not fit on the device may spill: all of it is backed by
+   * host memory. This flag makes it fail instead. */
   REPAGE_NO_SPILL = 1,
   /* Exempts the request's stream from the `lasting_streams` setting: it may be destroyed without
    * repage_forget_stream, as every stream may by default.
@@ -229,9 +229,10 @@ REPAGE_API repage_status repage_pool_sleep(repage_allocator* allocator, repage_p
  * and keeps its contents. */
 REPAGE_API repage_status repage_pool_wake(repage_allocator* allocator, repage_pool* pool);
 
-/* Replaces a pool's spilled pages with device pages, at the same addresses and with the same contents, as
- * far as the device has room. NULL is the default pool. It leaves blocks that asked for REPAGE_PREFER_HOST or
- * are shared with another process. `moved`, which may be NULL, gets the bytes that left the host.
+/* Replaces the host pages under a pool's spilled blocks with device pages, at the same addresses and with the
+ * same contents. A block stays on the host unless the device has room for all of it. NULL is the default
+ * pool. It leaves blocks that asked for REPAGE_PREFER_HOST or are shared with another process. `moved`, which
+ * may be NULL, gets the bytes that left the host.
  *
  * Call it at a quiet moment. It waits for the work that is queued, but an address is briefly unmapped, so
  * until it returns no thread may launch work on the pool's blocks, or read them. As after a wake, blocks that
@@ -304,7 +305,7 @@ typedef struct repage_pool_stats {
   uint64_t peak_live_bytes;
   uint64_t budget;
   uint64_t asleep;          /* 0 or 1 */
-  uint64_t held_bytes;      /* see repage_pool_limits; spilled pages count too */
+  uint64_t held_bytes;      /* device memory; see repage_pool_limits */
   uint64_t failed_requests; /* requests and wakes refused for lack of memory or of budget */
   uint64_t minimum;
   uint64_t cap;

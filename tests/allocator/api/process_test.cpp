@@ -114,7 +114,7 @@ TEST_F(Process, ItMayExitWithLiveBlocksAParkedStreamAndAnExport) {
 }
 
 TEST_F(Process, ADriverThatHasShutDownLetsEverythingBeFreed) {
-  start(kGiB, "spill:1GiB");
+  start(kGiB, "spill:2GiB");
   repage_pool* pool = new_pool();
   repage_buffer* buffer = nullptr;
   ok(repage_buffer_create(allocator, nullptr, kGiB, &buffer));

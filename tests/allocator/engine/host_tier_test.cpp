@@ -24,7 +24,10 @@ class HostPages : public OnCard {
     return moved;
   }
   void make_small_requests(int count) {
-    for (int i = 0; i < count; ++i) put(get(kKiB));
+    for (int i = 0; i < count; ++i) {
+      put(get(kKiB));
+      ok(cuStreamSynchronize(first));
+    }
   }
   size_t reserved() {
     repage_fw_counters counters{};
@@ -80,12 +83,12 @@ TEST_F(HostPages, IdleOnesAreNotReservedAndGoBackUnlessTheProgramKeepsSpilling) 
   void* large = get(60 * kMiB);
   EXPECT_EQ(reserved(), 62 * kMiB);
   put(large);
-  EXPECT_EQ(reserved(), 32 * kMiB);
+  EXPECT_EQ(reserved(), 2 * kMiB);
   make_small_requests(500);
   EXPECT_EQ(stats().host_held_bytes, 0U);
   put(get(60 * kMiB));
   make_small_requests(500);
-  EXPECT_EQ(stats().host_held_bytes, 30 * kMiB);
+  EXPECT_EQ(stats().host_held_bytes, 60 * kMiB);
   make_small_requests(2000);
   EXPECT_EQ(sim_read_counters().host_bytes, 0U);
 }
@@ -100,8 +103,9 @@ TEST_F(HostPages, TheyComeHomeInPlaceAsFarAsThereIsRoom) {
   put(blocks[1]);
   EXPECT_EQ(unspill(), 0U);
   put(some);
-  EXPECT_GE(unspill(), 8 * kMiB);
-  EXPECT_GT(stats().spilled_bytes, 0U);
+  EXPECT_GT(unspill(), 0U);
+  EXPECT_EQ(on_host(blocks[0], sizes[0]), 0U);
+  EXPECT_EQ(on_host(blocks[2], sizes[2]), sizes[2]);
   put(rest);
   EXPECT_GT(unspill(), 0U);
   EXPECT_EQ(stats().host_held_bytes, 0U);
@@ -141,6 +145,27 @@ TEST_F(HostPages, NothingIsLostWhenAnyDriverCallFailsOnTheWayHome) {
   }
 }
 
+TEST_F(HostPages, ContentsOutlastADriverThatWillMapNothingOnTheWayHome) {
+  start(8 * kMiB, "spill:8MiB,headroom:0,validate:on");
+  void* neighbour = get(8 * kMiB);
+  void* spilled = get(2 * kMiB);
+  fill(spilled, 2 * kMiB, 7);
+  put(neighbour);
+  sim_fail("cuMemMap", 3, CUDA_ERROR_OUT_OF_MEMORY, 1000);  // the first two are at spare addresses
+  EXPECT_TRUE(refused(repage_pool_unspill(allocator, nullptr, nullptr), REPAGE_DRIVER_ERROR, "are kept"));
+  sim_clear_faults();
+  EXPECT_EQ(unspill(), 2 * kMiB);
+  EXPECT_TRUE(holds(spilled, 2 * kMiB, 7));
+}
+
+TEST_F(HostPages, GivingIdleOnesBackMakesNoRequestWait) {
+  start(32 * kMiB, "spill:64MiB,streams:separate");
+  put(get(8 * kMiB, first, nullptr, REPAGE_PREFER_HOST));
+  const uint64_t before = waits();
+  for (int i = 0; i < 500; ++i) put(get(kKiB));
+  EXPECT_EQ(waits(), before);
+}
+
 TEST_F(HostPages, APeriodHasItsOwnPeaks) {
   start(32 * kMiB, "spill:64MiB,headroom:0");
   get(4 * kMiB, first, nullptr, REPAGE_PREFER_HOST);
@@ -150,7 +175,7 @@ TEST_F(HostPages, APeriodHasItsOwnPeaks) {
   put(get(40 * kMiB));
   ok(repage_fw_reset_peaks(allocator));
   ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(std::tuple(period.least_spilled, period.rise, period.spare), std::tuple(4 * kMiB, 8 * kMiB, 0U));
+  EXPECT_EQ(std::tuple(period.least_spilled, period.rise, period.spare), std::tuple(4 * kMiB, 40 * kMiB, 0U));
   put(get(10 * kMiB));
   ok(repage_fw_end_period(allocator, &period));
   EXPECT_EQ(std::tuple(period.rise, period.spare), std::tuple(0U, 22 * kMiB));

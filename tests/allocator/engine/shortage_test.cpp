@@ -117,12 +117,13 @@ TEST_F(Explanation, ATrueShortfallAdvisesSpilling) {
   start(8 * kGiB);
   get(6 * kGiB);
   ASSERT_TRUE(advises(5 * kGiB, "set REPAGE_CONF=spill:auto to go on"));
-  ok(repage_configure(allocator, "spill:4GiB"));
+  ok(repage_configure(allocator, "spill:5GiB"));
   get(5 * kGiB);
-  ASSERT_TRUE(advises(7 * kGiB, "The spill limit of 4.00 GiB is too low"));
+  ASSERT_TRUE(advises(7 * kGiB, "The spill limit of 5.00 GiB is too low"));
+  EXPECT_TRUE(contains(repage_last_error(), "set REPAGE_CONF=spill:13GiB"));
   EXPECT_EQ(account().live + account().spilled, 11 * kGiB);
   EXPECT_TRUE(contains(repage_last_error(), " GiB spilled to the host.\n"));
-  ok(repage_configure(allocator, "spill:12GiB"));
+  ok(repage_configure(allocator, "spill:13GiB"));
   get(7 * kGiB);
 }
 
@@ -177,16 +178,15 @@ TEST_F(Explanation, ItSaysWhyNothingSpilled) {
 
 using Spill = OnCard;
 
-TEST_F(Spill, ContentsAreWholeAcrossBothKindsOfPageAndItWarnsOnce) {
+TEST_F(Spill, ABlockThatDoesNotFitGoesWholeAndItWarnsOnce) {
   start(32 * kMiB, "spill:64MiB");
   testing::internal::CaptureStderr();
   void* resident = get(20 * kMiB);
   fill(resident, 20 * kMiB, 1);
   for (uint64_t pattern = 2; pattern < 4; ++pattern) {
     fill(get(25 * kMiB), 25 * kMiB, pattern);
-    EXPECT_GT(on_host(granted, 25 * kMiB), 0U);
-    EXPECT_LT(on_host(granted, 25 * kMiB), 25 * kMiB);
-    EXPECT_EQ(stats().spilled_bytes, on_host(granted, 25 * kMiB));
+    EXPECT_EQ(on_host(granted, 25 * kMiB), 25 * kMiB);
+    EXPECT_EQ(stats().spilled_bytes, 25 * kMiB);
     EXPECT_TRUE(holds(granted, 25 * kMiB, pattern));
     put(granted);
   }
@@ -196,7 +196,7 @@ TEST_F(Spill, ContentsAreWholeAcrossBothKindsOfPageAndItWarnsOnce) {
   EXPECT_TRUE(holds(resident, 20 * kMiB, 1));
 }
 
-TEST_F(Spill, OnlyMissingPagesGoAndASteadyStateKeepsItsHostPages) {
+TEST_F(Spill, LittleMoreThanTheOverflowGoesAndASteadyStateKeepsItsHostPages) {
   constexpr size_t kCard = 8 * kGiB;
   start(kCard, "spill:16GiB");
   std::set<uint64_t> seen;
@@ -243,11 +243,14 @@ TEST_F(Spill, AfterOneOversizedRequestEverythingIsOnTheDeviceAgain) {
 }
 
 TEST_F(Spill, ItLeavesHeadroomForCudaItself) {
-  start(8 * kGiB, "spill:4GiB,headroom:300MiB");
-  get(9 * kGiB);
-  EXPECT_EQ(sim_device_bytes(0), 8 * kGiB - 300 * kMiB);
+  const auto overfill = [&] {
+    for (int i = 0; i < 450; ++i) get(20 * kMiB);
+  };
+  start(8 * kGiB, "spill:4GiB,headroom:312MiB");
+  overfill();
+  EXPECT_EQ(sim_device_bytes(0), 8 * kGiB - 312 * kMiB);
   start(8 * kGiB, "spill:4GiB");
-  get(9 * kGiB);
+  overfill();
   EXPECT_LT(sim_device_bytes(0), 8 * kGiB - 32 * kMiB);
 }
 
@@ -256,7 +259,8 @@ TEST_F(Spill, ItStopsAtItsLimitAndIsOffByDefault) {
   EXPECT_EQ(ask(66 * kMiB, first), REPAGE_OUT_OF_MEMORY);
   EXPECT_EQ(sim_read_counters().peak_host_bytes, 0U);
   ok(repage_configure(allocator, "spill:32MiB,headroom:0"));
-  get(96 * kMiB);
+  get(64 * kMiB);
+  get(32 * kMiB);
   EXPECT_TRUE(refused(ask(1, first), REPAGE_OUT_OF_MEMORY, "The spill limit of 32.00 MiB is too low"));
 }
 

@@ -79,9 +79,10 @@ TEST_F(Sleep, DiscardingCopiesNothingAndGraphsStayValid) {
   EXPECT_EQ(sim_calls("cuMemcpyDtoH") + sim_calls("cuMemcpyHtoD"), 0U);
 }
 
-TEST_F(Sleep, ASpilledBlockComesBack) {
-  start(16 * kMiB, "spill:16MiB");
+TEST_F(Sleep, ASpilledBlockStaysOnTheHost) {
+  start(16 * kMiB, "spill:24MiB");
   repage_pool* pool = new_pool();
+  get(8 * kMiB, first, pool);
   fill(get(24 * kMiB, first, pool), 24 * kMiB, 1);
   ok(repage_pool_sleep(allocator, pool, REPAGE_SLEEP_KEEP));
   EXPECT_EQ(sim_device_bytes(0), 0U);

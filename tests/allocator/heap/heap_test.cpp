@@ -93,22 +93,6 @@ TEST_F(OneHeap, TheLiveTableAgreesWithAMapAsItGrows) {
   }
 }
 
-TEST_F(OneHeap, ASpilledBlockIsListedByTierWhenFreed) {
-  add_segment(10 * kMiB);
-  Block* block = allocate(region->after(), 10 * kMiB);
-  const std::array on_host{Range{kBase + 2 * kMiB, 2 * kMiB}, Range{kBase + 8 * kMiB, 2 * kMiB}};
-  heap.mark_spilled(block, 4 * kMiB);
-  Cache& host = heap.cache_for(our_stream, Tier::kHost);
-  heap.reserve_records(4);
-  heap.end_life(block);
-  heap.make_free(block, on_host, host);
-  std::vector<std::pair<size_t, Tier>> parts;
-  for (const Block* part : BlocksOf(region)) parts.emplace_back(part->size() / kMiB, cache_of(part).tier());
-  EXPECT_EQ(parts,
-            (decltype(parts){{2, Tier::kDevice}, {2, Tier::kHost}, {4, Tier::kDevice}, {2, Tier::kHost}}));
-  EXPECT_EQ(usage.now().spilled.now(), 0U);
-}
-
 class PaintedHeap : public OneHeap {
  protected:
   static constexpr size_t kUnits = 64, kUnit = 2 * kMiB;

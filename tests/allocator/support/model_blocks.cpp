@@ -92,6 +92,7 @@ void Model::enter(Block& block) {
   block.extents = extents_of(block.range);
   const size_t backed = bytes_of(block.extents, false) + bytes_of(block.extents, true);
   check(block.pool->asleep || backed == block.range.size, "a live block is wholly backed");
+  check(!bytes_of(block.extents, false) || !bytes_of(block.extents, true), "a block lies on one tier");
   ledger_.claim(block.range, block.extents);
   block.pool->live += block.range.size;
   peak_live_ = std::max(peak_live_, live_ += block.range.size);

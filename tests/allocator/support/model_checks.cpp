@@ -61,7 +61,7 @@ bool Model::granted(repage_status status, const Pool& pool, size_t size, size_t 
             setup_.card.capacity,
         "the parts of an out-of-memory error add up");
   const Room left = room();
-  const size_t available = left.device + (may_spill && is_paged(pool) ? left.host : 0);
+  const size_t available = std::max(left.device, may_spill && is_paged(pool) ? left.host : 0);
   if (span <= available) {
     throw Failure("refused with " + std::to_string(available) + " bytes to be had: " + repage_last_error());
   }
