@@ -9,7 +9,7 @@ set_target_properties(repage_core PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBI
 # The files are small and their standard headers are not: one unit for each few layers builds five times as fast.
 set_target_properties(repage_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
-  if(source MATCHES "/(engine|sharing)/[^/]*$")
+  if(source MATCHES "/(engine|features|supply|sharing)/[^/]*$")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP engine)
   elseif(source MATCHES "/(api|report)/[^/]*$")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP upper)

@@ -34,6 +34,8 @@ LAYERS = [
     ["allocator/api"],
     ["allocator/report"],
     ["allocator/engine"],
+    ["allocator/features"],
+    ["allocator/supply"],
     ["allocator/sharing"],
     ["allocator/policy"],
     ["allocator/heap"],

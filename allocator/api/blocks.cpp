@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "allocator/api/arguments.h"
+#include "allocator/features/stream_use.h"
 
 using namespace repage;
 
@@ -33,9 +34,8 @@ namespace {
 repage_status record(repage_allocator* allocator, void* pointer, void* stream, std::optional<int> device,
                      uint64_t flags) {
   if (!pointer) return REPAGE_OK;
-  return with_allocator(allocator, [&](DeviceAllocator& engine) {
-    engine.record_stream(to_address(pointer), stream, device, flags);
-  });
+  return with_lock(allocator,
+                   [&](Call& held) { record_stream(held, to_address(pointer), stream, device, flags); });
 }
 
 }  // namespace
@@ -93,11 +93,11 @@ repage_status repage_fw_record_stream(repage_allocator* allocator, void* pointer
 }
 
 repage_status repage_forget_stream(repage_allocator* allocator, repage_stream stream) {
-  return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.forget_stream(stream); });
+  return with_lock(allocator, [&](Call& held) { forget_stream(held, stream); });
 }
 
 repage_status repage_share_cache(repage_allocator* allocator, repage_pool* pool, repage_stream stream) {
-  return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.share_cache(pool, stream); });
+  return with_lock(allocator, [&](Call& held) { share_cache(held, pool, stream); });
 }
 
 repage_status repage_fw_allocate_at(repage_allocator* allocator, const repage_request* request,

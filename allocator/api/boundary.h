@@ -50,4 +50,15 @@ repage_status with_allocator(repage_allocator* allocator, Work&& work) noexcept 
   return guarded([&] { work(checked(allocator)); });
 }
 
+using Call = DeviceAllocator::Call;
+
+// Runs `work(Call&)`, which holds the allocator's lock.
+template <class Work>
+repage_status with_lock(repage_allocator* allocator, Work&& work) noexcept {
+  return guarded([&] {
+    Call held(checked(allocator));
+    work(held);
+  });
+}
+
 }  // namespace repage

@@ -8,7 +8,7 @@ using namespace repage;
 repage_status repage_pool_unspill(repage_allocator* allocator, repage_pool* pool, size_t* moved) {
   size_t bytes = 0;
   const repage_status status =
-      with_allocator(allocator, [&](DeviceAllocator& engine) { engine.unspill(pool, bytes); });
+      with_lock(allocator, [&](Call& held) { held.features.unspill.run(held, pool, bytes); });
   if (moved) *moved = bytes;
   return status;
 }
@@ -19,18 +19,16 @@ repage_status repage_fw_spill_is_on(int* on) {
 
 repage_status repage_fw_set_spill_hook(repage_allocator* allocator, void (*hook)(void*, const char*),
                                        void* user) {
-  return with_allocator(allocator, [&](DeviceAllocator& engine) { engine.set_spill_hook(hook, user); });
+  return with_lock(allocator, [&](Call& held) { held.features.host_pages.set_first_spill_hook(hook, user); });
 }
 
 repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer, repage_fw_placement* out) {
-  return with_allocator(allocator, [&](DeviceAllocator& engine) {
-    required(out, "out") = engine.placement_of(to_address(pointer));
-  });
+  return with_lock(allocator,
+                   [&](Call& held) { required(out, "out") = placement_of(*held, to_address(pointer)); });
 }
 
 int64_t repage_fw_end_era(void) { return Eras::end_present(); }
 
 repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out) {
-  return with_allocator(allocator,
-                        [&](DeviceAllocator& engine) { required(out, "out") = engine.end_period(); });
+  return with_lock(allocator, [&](Call& held) { required(out, "out") = end_period(held); });
 }

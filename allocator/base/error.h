@@ -3,7 +3,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "allocator/base/lock.h"
 #include "allocator/base/text.h"
 #include "repage/repage.h"
 
@@ -24,10 +23,9 @@ template <class... Parts>
   throw Error(status, concat(parts...));
 }
 
-// For upkeep that leaves a consistent state when it fails, and that a later call repeats. The caller holds
-// whatever lock the work needs, which the analysis cannot follow through a template.
+// For upkeep that leaves a consistent state when it fails, and that a later call repeats.
 template <class Work>
-bool attempt(Work&& work) noexcept REPAGE_THREAD_SAFETY(no_thread_safety_analysis) {
+bool attempt(Work&& work) noexcept {
   try {
     work();
     return true;

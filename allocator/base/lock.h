@@ -9,8 +9,7 @@
 #define REPAGE_THREAD_SAFETY(attribute)
 #endif
 #define REPAGE_GUARDED_BY(mutex) REPAGE_THREAD_SAFETY(guarded_by(mutex))
-#define REPAGE_REQUIRES(mutex) REPAGE_THREAD_SAFETY(requires_capability(mutex))
-#define REPAGE_EXCLUDES(mutex) REPAGE_THREAD_SAFETY(locks_excluded(mutex))
+#define REPAGE_UNCHECKED_LOCKING REPAGE_THREAD_SAFETY(no_thread_safety_analysis)
 
 namespace repage {
 

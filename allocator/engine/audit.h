@@ -1,11 +1,11 @@
 #pragma once
 
-#include "allocator/engine/view.h"
+#include "allocator/features/unspill.h"
 
 namespace repage {
 
 // Has each part check its own invariants, and then checks that the parts agree with each other. Throws
 // REPAGE_INTERNAL_ERROR at the first mismatch.
-void audit(const View& view);
+void audit(const Parts& parts, const Unspill& unspill);
 
 }  // namespace repage

@@ -56,7 +56,7 @@ struct Counters {
   Gauge blocks, bytes;                           // live
   Gauge active_blocks, active_bytes, requested;  // live or pending
   Gauge segments;                                // plain ones
-  Gauge reserved;                                // addresses with device memory behind them, and `spilled`
+  Gauge reserved;                                // addresses with device memory, and blocks without
   Gauge spilled;                                 // bytes of live or pending blocks on host pages
   uint64_t driver_allocations = 0;               // times that addresses were given memory, and lost it
   uint64_t driver_frees = 0;

@@ -197,7 +197,7 @@ void Heap::shrink_buffer(size_t size, Cache& cache) noexcept {
   buffer->home_ = &cache;
   Block* rest = size ? tiling_.split(buffer, buffer->address_ + size) : buffer;
   if (size) begin_life(buffer, size, 0);
-  if (account_.asleep()) usage_.on_kept_asleep(size);
+  if (account_.asleep()) usage_.on_kept_asleep(account_, size);
   tiling_.list(rest, cache, State::kFree, cache.timeline().stamp());
 }
 

@@ -198,7 +198,11 @@ class Heap {
   void count_reusable(Block* pending) noexcept {
     assert(pending->state_ == State::kPending);
     usage_.on_reusable(owner(cache_of(pending)), pending->range(), pending->requested());
-    if (pending->has(kSpilled)) usage_.on_unspilled(large(), pending->size_);
+    if (pending->has(kSpilled)) {
+      usage_.on_unspilled(large(), pending->size_);
+    } else if (account_.away().pages) [[unlikely]] {
+      usage_.on_dropped_asleep(account_, large(), pending->size_);
+    }
     timeline_of(pending).release();
   }
   // Makes a buffer's live block a taken one, so that its size can change.

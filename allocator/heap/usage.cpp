@@ -22,6 +22,27 @@ void Usage::on_unbacked(const Owner& owner, Range range, Tier tier) noexcept {
   tell(owner.pool.paged() ? REPAGE_FW_SEGMENT_UNMAP : REPAGE_FW_SEGMENT_FREE, owner, range);
 }
 
+void Usage::set_away(PoolAccount& pool, const Away& away) noexcept {
+  sleeping_bytes_ += away.pages - pool.away_.pages;
+  for (const bool large : {false, true}) {
+    counters_.reserved.remove(large, excess(pool.away_.blocks[large], away.blocks[large]));
+    counters_.reserved.add(large, excess(away.blocks[large], pool.away_.blocks[large]));
+  }
+  pool.away_ = away;
+}
+
+void Usage::on_dropped_asleep(PoolAccount& pool, bool large, size_t bytes) noexcept {
+  pool.away_.blocks[large] -= bytes;
+  counters_.reserved.remove(large, bytes);
+}
+
+void Usage::on_kept_asleep(PoolAccount& pool, size_t bytes) noexcept {
+  asleep_bytes_ += bytes;
+  if (!pool.away_.pages) return;
+  pool.away_.blocks[true] += bytes;
+  counters_.reserved.add(true, bytes);
+}
+
 void Usage::call_hook(repage_fw_action action, const PoolAccount& pool, repage_stream stream,
                       Range range) const noexcept {
   const repage_fw_event event{

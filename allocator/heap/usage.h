@@ -12,6 +12,13 @@ struct Limits {
   size_t cap = kUnlimited;
 };
 
+// What a sleeping pool has given up.
+struct Away {
+  size_t pages = 0;  // the device memory that waking it would take
+  std::array<size_t, 2>
+      blocks{};  // the bytes of its small and large blocks that are in use, and lack their pages
+};
+
 // One pool's share of the figures. Its heaps add to it through Usage.
 class PoolAccount {
  public:
@@ -22,6 +29,7 @@ class PoolAccount {
   // Device memory alone, as are the minimum and the cap.
   size_t reserved() const { return reserved_; }
   bool asleep() const { return asleep_; }
+  const Away& away() const { return away_; }
   uint64_t failures() const { return failures_; }
   const Limits& limits() const { return limits_; }
   size_t budget() const { return limits_.budget; }
@@ -48,6 +56,7 @@ class PoolAccount {
   size_t reserved_ = 0;
   uint64_t failures_ = 0;
   Limits limits_;
+  Away away_;
   std::array<uint64_t, 2> key_;
 };
 
@@ -145,8 +154,14 @@ class Usage {
   }
   // The sum of PoolAccount::owed().
   size_t owed() const { return owed_; }
-  // For a block of a sleeping pool that is live again at once, as a buffer is when it shrinks.
-  void on_kept_asleep(size_t bytes) noexcept { asleep_bytes_ += bytes; }
+  // A sleeping pool's blocks count as allocated, so they count as reserved too, in place of its pages.
+  void set_away(PoolAccount& pool, const Away& away) noexcept;
+  // The sum of Away::pages.
+  size_t sleeping_bytes() const { return sleeping_bytes_; }
+  // For a device block of a sleeping pool that is no longer in use, or is live again at once, as a buffer is
+  // when it shrinks.
+  void on_dropped_asleep(PoolAccount& pool, bool large, size_t bytes) noexcept;
+  void on_kept_asleep(PoolAccount& pool, size_t bytes) noexcept;
 
   void count_miss() { ++counters_.misses; }
   void count_retry() { ++counters_.retries; }
@@ -169,6 +184,7 @@ class Usage {
   Hook* hook_ = nullptr;
   void* hook_user_ = nullptr;
   size_t asleep_bytes_ = 0;
+  size_t sleeping_bytes_ = 0;
   size_t least_spilled_ = 0;
   size_t owed_ = 0;
   size_t spill_rise_ = 0;

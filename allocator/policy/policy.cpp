@@ -15,10 +15,6 @@ size_t Policy::headroom() const {
   return settings_.spill ? std::min(tuning_.most_headroom, capacity_ / tuning_.headrooms_per_card) : 0;
 }
 
-size_t Policy::room_on_device(size_t free, size_t held) const {
-  return round_down(std::min(excess(free, headroom()), excess(limit(), held)), page_);
-}
-
 size_t Policy::room_within_slack(size_t held, size_t room, size_t live, size_t size) const {
   const size_t peak = peak_with(live, size);
   if (!settings_.slack && tuning_.grow_until_full_if_large &&

@@ -22,13 +22,7 @@ class Policy {
 
   // ---- How much may be taken ----
 
-  size_t limit() const {
-    return std::min(bound(settings_.limit, capacity_), bound(settings_.fraction, capacity_));
-  }
   size_t headroom() const;
-  // More device memory, when the driver has `free` bytes: within the limit, and leaving the headroom.
-  size_t room_on_device(size_t free, size_t held) const;
-  size_t room_on_host(size_t held) const { return round_down(excess(settings_.spill, held), page_); }
   // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.
   size_t room_within_slack(size_t held, size_t room, size_t live, size_t size) const;
   // Whether a request should grow beyond the slack, because moving `bytes` of `cache` would strand too much

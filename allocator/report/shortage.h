@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "allocator/engine/shortage.h"
+#include "allocator/supply/shortage.h"
 
 namespace repage {
 

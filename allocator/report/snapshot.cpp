@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "allocator/engine/shortage.h"
+#include "allocator/supply/shortage.h"
 
 namespace repage {
 
@@ -32,11 +32,20 @@ void visit_segments(const PoolSet& pools, size_t page_size, void (*visit)(void*,
   });
 }
 
-void visit_awake(const View& view, void (*visit)(void*, void*, size_t), void* user) {
-  const DriverScope scope(view.gpu.context());
-  view.pools.for_each_block([&](const Heap& /*heap*/, const Block* block) {
+Range backed_range_around(Parts& parts, Address address) {
+  const Block* last = parts.pools.block_around(address);
+  if (!last || last->state() != State::kLive) last = *parts.live_link(address);
+  const Block* first = last;
+  while (are_backed_alike(first, first->before())) first = first->before();
+  while (are_backed_alike(last, last->after())) last = last->after();
+  return Range::between(first->address(), last->end());
+}
+
+void visit_awake(const Parts& parts, void (*visit)(void*, void*, size_t), void* user) {
+  const DriverScope scope(parts.gpu.context());
+  parts.pools.for_each_block([&](const Heap& /*heap*/, const Block* block) {
     if (block->state() != State::kLive) return;
-    if (const size_t bytes = block->has(kSpilled) ? block->size() : bytes_on_card(view, block))
+    if (const size_t bytes = block->has(kSpilled) ? block->size() : bytes_on_card(parts, block))
       visit(user, to_pointer(block->address()), bytes);
   });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "allocator/engine/view.h"
+#include "allocator/supply/parts.h"
 
 namespace repage {
 
@@ -8,7 +8,10 @@ namespace repage {
 void visit_segments(const PoolSet& pools, size_t page_size, void (*visit)(void*, const repage_fw_segment*),
                     void* user);
 
+// The contiguous backed range around any byte of a live block.
+Range backed_range_around(Parts& parts, Address address);
+
 // See repage_fw_visit_awake.
-void visit_awake(const View& view, void (*visit)(void*, void*, size_t), void* user);
+void visit_awake(const Parts& parts, void (*visit)(void*, void*, size_t), void* user);
 
 }  // namespace repage

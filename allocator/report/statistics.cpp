@@ -62,9 +62,9 @@ constexpr std::array kPoolFields{
 // Names have no control characters, so JSON and Prometheus quote them alike.
 auto quoted_name(const Pool& pool) { return std::quoted(pool.name()); }
 
-auto named_pools(const View& view) {
+auto named_pools(const Parts& parts) {
   std::vector<const Pool*> pools;
-  for (const Pool& pool : view.pools) {
+  for (const Pool& pool : parts.pools) {
     if (pool.is_open() && !pool.name().empty()) pools.push_back(&pool);
   }
   return pools;
@@ -81,9 +81,9 @@ std::string metric_header(const std::string& name, const Field<Struct>& field) {
                 field.only_rises ? " counter\n" : " gauge\n");
 }
 
-void fill(repage_fw_gauge* out, const View& view, Gauge Counters::*which) {
-  const Gauge& gauge = view.usage.now().*which;
-  const Gauge& baseline = view.usage.baseline().*which;
+void fill(repage_fw_gauge* out, const Parts& parts, Gauge Counters::*which) {
+  const Gauge& gauge = parts.usage.now().*which;
+  const Gauge& baseline = parts.usage.baseline().*which;
   for (const Gauge::Part part : {Gauge::kAll, Gauge::kSmall, Gauge::kLarge}) {
     *out++ = {static_cast<int64_t>(gauge.now(part)), static_cast<int64_t>(gauge.peak(part)),
               static_cast<int64_t>(gauge.added(part) - baseline.added(part)),
@@ -91,39 +91,39 @@ void fill(repage_fw_gauge* out, const View& view, Gauge Counters::*which) {
   }
 }
 
-int64_t since_reset(const View& view, uint64_t Counters::*which) {
-  return static_cast<int64_t>(view.usage.now().*which - view.usage.baseline().*which);
+int64_t since_reset(const Parts& parts, uint64_t Counters::*which) {
+  return static_cast<int64_t>(parts.usage.now().*which - parts.usage.baseline().*which);
 }
 
 }  // namespace
 
-repage_stats statistics_of(const View& view) {
-  const Counters& counters = view.usage.now();
+repage_stats statistics_of(const Parts& parts) {
+  const Counters& counters = parts.usage.now();
   return {.struct_size = sizeof(repage_stats),
           .live_bytes = counters.bytes.now(),
           .peak_live_bytes = counters.bytes.peak_ever(),
           .live_blocks = counters.blocks.now(),
           .pending_bytes = counters.pending_bytes(),
-          .held_bytes = view.room.held(),
-          .peak_held_bytes = view.room.peak_held(),
+          .held_bytes = parts.budget.held(),
+          .peak_held_bytes = parts.budget.peak_held(),
           .spilled_bytes = counters.spilled.now(),
           .peak_spilled_bytes = counters.spilled.peak_ever(),
-          .host_held_bytes = view.pages.held(Tier::kHost),
-          .sleeping_bytes = view.residency.sleeping_bytes(),
+          .host_held_bytes = parts.pages.held(Tier::kHost),
+          .sleeping_bytes = parts.usage.sleeping_bytes(),
           .allocations = counters.blocks.added(),
           .frees = counters.blocks.removed(),
           .cache_misses = counters.misses,
           .failed_requests = counters.failures,
-          .moved_pages = view.remapper.moved_bytes() / view.gpu.page_size(),
-          .moved_bytes = view.remapper.moved_bytes(),
-          .driver_calls = view.gpu.calls(),
-          .driver_nanoseconds = view.gpu.nanoseconds(),
-          .stream_waits = view.streams.stream_waits(),
-          .device_waits = view.streams.device_waits(),
-          .handles = view.pages.handle_count() + counters.segments.now() + view.segments.refused().size() +
-                     (view.streams.token_bytes() ? 1 : 0),
-          .address_bytes = view.pages.reserved_bytes(),
-          .metadata_bytes = view.metadata.bytes()};
+          .moved_pages = parts.remapper.moved_bytes() / parts.gpu.page_size(),
+          .moved_bytes = parts.remapper.moved_bytes(),
+          .driver_calls = parts.gpu.calls(),
+          .driver_nanoseconds = parts.gpu.nanoseconds(),
+          .stream_waits = parts.streams.stream_waits(),
+          .device_waits = parts.streams.device_waits(),
+          .handles = parts.pages.handle_count() + counters.segments.now() + parts.segments.refused().size() +
+                     (parts.streams.token_bytes() ? 1 : 0),
+          .address_bytes = parts.pages.reserved_bytes(),
+          .metadata_bytes = parts.memory.bytes()};
 }
 
 repage_pool_stats statistics_of(const Pool& pool) {
@@ -133,29 +133,29 @@ repage_pool_stats statistics_of(const Pool& pool) {
           pool.failures(),           pool.limits().minimum, or_zero(pool.limits().cap)};
 }
 
-repage_fw_counters counters_of(const View& view) {
+repage_fw_counters counters_of(const Parts& parts) {
   repage_fw_counters out{};
-  fill(out.blocks, view, &Counters::blocks);
-  fill(out.bytes, view, &Counters::bytes);
-  fill(out.requested_bytes, view, &Counters::requested);
-  fill(out.active_blocks, view, &Counters::active_blocks);
-  fill(out.active_bytes, view, &Counters::active_bytes);
-  fill(out.segments, view, &Counters::segments);
-  fill(out.reserved_bytes, view, &Counters::reserved);
-  fill(out.spilled_bytes, view, &Counters::spilled);
-  out.retries = since_reset(view, &Counters::retries);
-  out.failures = since_reset(view, &Counters::failures);
-  out.driver_allocations = since_reset(view, &Counters::driver_allocations);
-  out.driver_frees = since_reset(view, &Counters::driver_frees);
+  fill(out.blocks, parts, &Counters::blocks);
+  fill(out.bytes, parts, &Counters::bytes);
+  fill(out.requested_bytes, parts, &Counters::requested);
+  fill(out.active_blocks, parts, &Counters::active_blocks);
+  fill(out.active_bytes, parts, &Counters::active_bytes);
+  fill(out.segments, parts, &Counters::segments);
+  fill(out.reserved_bytes, parts, &Counters::reserved);
+  fill(out.spilled_bytes, parts, &Counters::spilled);
+  out.retries = since_reset(parts, &Counters::retries);
+  out.failures = since_reset(parts, &Counters::failures);
+  out.driver_allocations = since_reset(parts, &Counters::driver_allocations);
+  out.driver_frees = since_reset(parts, &Counters::driver_frees);
   return out;
 }
 
-std::string as_json(const View& view) {
-  const repage_stats stats = statistics_of(view);
-  std::string text = concat(R"({"version":1,"device":)", view.gpu.ordinal());
+std::string as_json(const Parts& parts) {
+  const repage_stats stats = statistics_of(parts);
+  std::string text = concat(R"({"version":1,"device":)", parts.gpu.ordinal());
   for (const auto& field : kFields) text += concat(",\"", field.name, "\":", stats.*field.value);
   text += R"(,"pools":[)";
-  for (const Pool* pool : named_pools(view)) {
+  for (const Pool* pool : named_pools(parts)) {
     text += concat(text.back() == '[' ? "" : ",", R"({"name":)", quoted_name(*pool));
     for (const auto& field : kPoolFields)
       text += concat(",\"", field.name, "\":", statistics_of(*pool).*field.value);
@@ -164,9 +164,9 @@ std::string as_json(const View& view) {
   return text + "]}";
 }
 
-std::string as_prometheus(const View& view) {
-  const repage_stats stats = statistics_of(view);
-  const std::string device = concat("{device=\"", view.gpu.ordinal(), '"');
+std::string as_prometheus(const Parts& parts) {
+  const repage_stats stats = statistics_of(parts);
+  const std::string device = concat("{device=\"", parts.gpu.ordinal(), '"');
   std::string text;
   for (const auto& field : kFields) {
     const std::string name = metric_name("repage_", field);
@@ -175,7 +175,7 @@ std::string as_prometheus(const View& view) {
   for (const auto& field : kPoolFields) {
     const std::string name = metric_name("repage_pool_", field);
     text += metric_header(name, field);
-    for (const Pool* pool : named_pools(view)) {
+    for (const Pool* pool : named_pools(parts)) {
       text +=
           concat(name, device, ",pool=", quoted_name(*pool), "} ", statistics_of(*pool).*field.value, '\n');
     }

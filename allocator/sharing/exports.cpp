@@ -51,11 +51,6 @@ void Exports::withdraw_all() noexcept {
   by_token_.clear();
 }
 
-std::optional<Address> Exports::first_in(Range range) const {
-  const auto found = blocks_.lower_bound(range.begin);
-  return found != blocks_.end() && range.contains(found->first) ? std::optional(found->first) : std::nullopt;
-}
-
 HandleBatch Exports::batch(const Token& token, size_t& offset) const {
   HandleBatch batch;
   const auto found = by_token_.find(token);

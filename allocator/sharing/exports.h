@@ -32,8 +32,6 @@ class Exports {
   size_t export_plain(Address block, Address segment, Ticket& ticket) const;
   void withdraw(Address block) noexcept;
   void withdraw_all() noexcept;
-  // An exported block that starts in `range`, if there is one.
-  std::optional<Address> first_in(Range range) const;
 
   // The handles under a block from `offset` on, which it advances.
   HandleBatch batch(const Token& token, size_t& offset) const;

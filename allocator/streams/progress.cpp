@@ -46,6 +46,7 @@ void StreamTracker::captures_may_begin() noexcept {
 
 void StreamTracker::captures_have_ended() noexcept {
   for (Timeline& timeline : timelines_) timeline.capturing_ = false;
+  last_route_ended_ = Moment::clock::now();
 }
 
 void StreamTracker::catch_up(const Timeline* caller) {

@@ -68,6 +68,7 @@ class StreamTracker {
   // its capture.
   void captures_may_begin() noexcept;
   void captures_have_ended() noexcept;
+  std::optional<Moment> last_route_ended() const { return last_route_ended_; }
 
   // Fences the streams on which something depends, and sees which fences have completed. Never waits.
   void catch_up(const Timeline* caller);
@@ -179,6 +180,7 @@ class StreamTracker {
   const Context& own_;
   bool separate_ = false;
   bool trusts_streams_ = true;
+  std::optional<Moment> last_route_ended_;
   std::pmr::list<Timeline> timelines_;
   Timeline* first_deferring_ = nullptr;  // a chain of those that freed blocks wait for
   std::pmr::unordered_map<Key, Timeline*, Key> by_stream_;

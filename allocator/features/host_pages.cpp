@@ -1,0 +1,110 @@
+#include "allocator/features/host_pages.h"
+
+#include <utility>
+
+#include "allocator/base/error.h"
+#include "allocator/supply/reuse.h"
+
+namespace repage {
+namespace {
+
+bool has_idle_host_pages(const Parts& parts) {
+  return parts.pages.held(Tier::kHost) >= parts.usage.now().spilled.now() + parts.gpu.page_size();
+}
+
+bool has_idle_host_pages_in_use(Parts& parts) {
+  bool found = parts.usage.now().pending_bytes() != 0;
+  parts.pools.for_each_heap([&](const Pool& pool, const Heap& heap) {
+    for (const Cache& cache : heap.caches()) {
+      if (cache.tier() == Tier::kHost && pool.gives_memory_away())
+        cache.for_each(0, [&](const Block* block) { found |= !is_unused(block); });
+    }
+  });
+  return found;
+}
+
+}  // namespace
+
+Block* HostPages::take(Section& held, Miss miss) {
+  attempt([&] { held->gpu.host_pages(!miss.capturing); });
+  if (const auto& probe = held->gpu.host_pages_known(); !probe || !probe->kind) return nullptr;
+  miss.cache = &miss.heap().cache_for(miss.timeline(), Tier::kHost);
+  miss.reach = Reach::kEverywhere;
+  if (Block* block = take_best_of_tier(miss)) return block;
+  return held->remapper.map_for(miss, Effort::kOrdinary);
+}
+
+Block* HostPages::take_by_choice(Section& held, const Supply& supply, const Order& order) {
+  for (bool has_waited = false;; has_waited = true) {
+    supply.get_within_budget(held, order.pool, order.size());
+    Miss miss = order.miss(held);
+    if (!order.pool.paged() || miss.span() > FreeIndex::kLargestRequest) return nullptr;
+    held->pools.live_blocks().reserve();
+    miss.capturing = held.capturing(&miss.timeline());
+    if (miss.timeline().was_capturing() && order.pool.keeps_pages()) held->pools.note_captured(order.pool);
+    if (Block* block = take(held, miss)) return block;
+    // Idle host pages count against the limit, and may lie in gaps that are too small.
+    if (has_waited || !has_idle_host_pages(*held) || held.capturing()) return nullptr;
+    held.wait({});
+    if (!held.capturing()) release_idle_host_pages(*held);
+  }
+}
+
+void HostPages::note_live(Parts& parts, Block* block, bool by_choice) noexcept {
+  if (!by_choice) timer_.note_spill(now(parts));
+  heap_of(block).mark_spilled(block, by_choice);
+  timer_.note_use(now(parts));
+  if (by_choice || std::exchange(has_spilled_, true)) return;
+  attempt([&] {
+    const std::string notice = concat("GPU ", parts.gpu.ordinal(), " is full, so ", Bytes{block->size()},
+                                      " went to host memory, and up to ", Bytes{parts.settings().spill},
+                                      " may. Work on those pages is much slower.");
+    const auto& hook = on_first_spill_;
+    hook.function ? hook.function(hook.user, notice.c_str()) : warn(notice.c_str());
+  });
+}
+
+// The request that happens to do this does not depend on it.
+void HostPages::release_due_pages(Section& held) noexcept {
+  if (!has_idle_host_pages(*held)) return timer_.stop();
+  timer_.postpone(now(*held));
+  attempt([&] {
+    if (held.capturing()) return;
+    held->collector.collect(nullptr);
+    release_idle_host_pages(*held);
+    if (!has_idle_host_pages_in_use(*held)) timer_.stop();
+  });
+}
+
+void release_idle_host_pages(Parts& parts) {
+  parts.idle.join_unused_blocks(parts.streams.unowned());
+  parts.idle.release(Tier::kHost);
+}
+
+repage_fw_placement placement_of(Parts& parts, Address address) {
+  const Block* block = *parts.live_link(address);
+  const Pool& pool = pool_of(block);
+  const Timeline& timeline = timeline_of(block);
+  const bool replaceable = pool.is_open() && pool.paged() && pool.gives_memory_away() &&
+                           !timeline.is_transient() && !block->has(kUsedElsewhere) && !block->has(kExported);
+  return {block->size(),
+          block->has(kSpilled) ? block->size() : 0,
+          timeline.name().handle,
+          pool.handle(),
+          replaceable,
+          block->era()};
+}
+
+repage_fw_period end_period(Section& held) {
+  const Counters& counters = held->usage.now();
+  repage_fw_period period{std::min(held->gpu.capacity(), held->budget.limit()), held->usage.least_spilled(),
+                          held->usage.spill_rise(), counters.spilled.now(), 0};
+  if (period.spilled) {
+    held.use_driver();
+    period.spare = excess(held->available(), counters.bytes.period_peak() - counters.bytes.now());
+  }
+  held->usage.begin_period();
+  return period;
+}
+
+}  // namespace repage

@@ -1,0 +1,40 @@
+#include "allocator/supply/budget.h"
+
+#include "allocator/base/host_memory.h"
+
+namespace repage {
+
+size_t Budget::limit() const {
+  const Settings& settings = policy_.settings();
+  return std::min(bound(settings.limit, gpu_.capacity()), bound(settings.fraction, gpu_.capacity()));
+}
+
+size_t Budget::allowed_of(size_t free) const {
+  const size_t under_limit = excess(limit(), held() + segments_.deferred_bytes());
+  return round_down(std::min(excess(free, headroom()), under_limit), gpu_.page_size());
+}
+
+size_t Budget::on_card(const Pool* taker, Effort effort) const {
+  const MemoryInfo info = gpu_.memory_info();
+  const size_t room = allowed_of(effort == Effort::kInsist ? excess(info.total, held()) : info.free);
+  const size_t own = taker ? taker->owed() : 0;
+  return round_down(std::max(excess(room, usage_.owed() - own), std::min(room, own)), gpu_.page_size());
+}
+
+size_t Budget::within_slack(size_t room, size_t size) const {
+  // A graph may have captured any block that was live at the time, and replay it after it was freed.
+  // PyTorch's allocator leaves such a block mapped until memory runs out, so Repage does too.
+  if (pools_.any_serves_a_graph()) return room;
+  return policy_.room_within_slack(held(), room, usage_.awake_bytes(), size);
+}
+
+size_t Budget::on_host() const {
+  const Settings& settings = policy_.settings();
+  const size_t held = pages_.held(Tier::kHost);
+  if (settings.spill && !settings.spill_is_auto)
+    return round_down(excess(settings.spill, held), gpu_.page_size());
+  const HostMemory host = HostMemory::read(gpu_.host_node());
+  return round_down(std::min(excess(host.share(local_ranks()), held), host.spare()), gpu_.page_size());
+}
+
+}  // namespace repage
