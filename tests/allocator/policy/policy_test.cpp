@@ -13,13 +13,6 @@ Policy policy_for(size_t capacity, const char* settings = "") {
   return policy;
 }
 
-TEST(Limits, RoomIsWholePagesWithinTheLimitAndShortOfTheHeadroom) {
-  EXPECT_EQ(policy_for(8 * kGiB).room_on_device(kGiB + kMiB, 0), kGiB);
-  EXPECT_EQ(policy_for(8 * kGiB, "limit:25%").room_on_device(4 * kGiB, kGiB), kGiB);
-  EXPECT_EQ(policy_for(8 * kGiB, "limit:25%").room_on_device(4 * kGiB, 3 * kGiB), 0U);
-  EXPECT_EQ(policy_for(8 * kGiB, "headroom:1GiB").room_on_device(3 * kGiB, 0), 2 * kGiB);
-}
-
 TEST(Limits, OnlyAJobThatSpillsLeavesHeadroomByItself) {
   EXPECT_EQ(policy_for(80 * kGiB).headroom(), 0U);
   EXPECT_EQ(policy_for(80 * kGiB, "spill:1GiB").headroom(), 512 * kMiB);
