@@ -23,15 +23,22 @@ bool has_idle_host_pages_in_use(Parts& parts) {
   return found;
 }
 
-}  // namespace
-
-Block* HostPages::take(Section& held, Miss miss) {
+Block* take_on_host(Section& held, Miss miss) {
   attempt([&] { held->gpu.host_pages(!miss.capturing); });
   if (const auto& probe = held->gpu.host_pages_known(); !probe || !probe->kind) return nullptr;
   miss.cache = &miss.heap().cache_for(miss.timeline(), Tier::kHost);
   miss.reach = Reach::kEverywhere;
   if (Block* block = take_best_of_tier(miss)) return block;
   return held->remapper.map_for(miss, Effort::kOrdinary);
+}
+
+}  // namespace
+
+Block* HostPages::take(Section& held, const Miss& miss) {
+  const Counters& counters = held->usage.now();
+  const size_t free = std::min(held->available(), excess(miss.size, held->gpu.page_size()));
+  card_holds_ = std::min(card_holds_, excess(counters.bytes.now() + free, counters.spilled.now()));
+  return take_on_host(held, miss);
 }
 
 Block* HostPages::take_by_choice(Section& held, const Supply& supply, const Order& order) {
@@ -42,7 +49,7 @@ Block* HostPages::take_by_choice(Section& held, const Supply& supply, const Orde
     held->pools.live_blocks().reserve();
     miss.capturing = held.capturing(&miss.timeline());
     if (miss.timeline().was_capturing() && order.pool.keeps_pages()) held->pools.note_captured(order.pool);
-    if (Block* block = take(held, miss)) return block;
+    if (Block* block = take_on_host(held, miss)) return block;
     // Idle host pages count against the limit, and may lie in gaps that are too small.
     if (has_waited || !has_idle_host_pages(*held) || held.capturing()) return nullptr;
     held.wait({});
@@ -76,6 +83,22 @@ void HostPages::release_due_pages(Section& held) noexcept {
   });
 }
 
+repage_fw_period HostPages::end_period(Section& held) {
+  const Counters& counters = held->usage.now();
+  const size_t peak = counters.bytes.period_peak(), least = held->usage.least_spilled();
+  // A block spills whole, although the card may lack only a part of it.
+  const size_t lacked = excess(excess(peak, least), card_holds_);
+  repage_fw_period period{std::min(held->gpu.capacity(), held->budget.limit()), least,
+                          std::min(held->usage.spill_rise(), lacked), counters.spilled.now(), 0};
+  if (period.spilled) {
+    held.use_driver();
+    period.spare = excess(held->available(), peak - counters.bytes.now());
+  }
+  held->usage.begin_period();
+  card_holds_ = kUnlimited;
+  return period;
+}
+
 void release_idle_host_pages(Parts& parts) {
   parts.idle.join_unused_blocks(parts.streams.unowned());
   parts.idle.release(Tier::kHost);
@@ -93,18 +116,6 @@ repage_fw_placement placement_of(Parts& parts, Address address) {
           pool.handle(),
           replaceable,
           block->era()};
-}
-
-repage_fw_period end_period(Section& held) {
-  const Counters& counters = held->usage.now();
-  repage_fw_period period{std::min(held->gpu.capacity(), held->budget.limit()), held->usage.least_spilled(),
-                          held->usage.spill_rise(), counters.spilled.now(), 0};
-  if (period.spilled) {
-    held.use_driver();
-    period.spare = excess(held->available(), counters.bytes.period_peak() - counters.bytes.now());
-  }
-  held->usage.begin_period();
-  return period;
 }
 
 }  // namespace repage

@@ -12,7 +12,7 @@ class HostPages final : public Overflow {
   void set_first_spill_hook(void (*hook)(void*, const char*), void* user) { on_first_spill_ = {hook, user}; }
 
   bool is_open(const Parts& parts) const override { return parts.settings().spill; }
-  Block* take(Section& held, Miss miss) override;
+  Block* take(Section& held, const Miss& miss) override;
   // The same for a request with REPAGE_PREFER_HOST. It may wait for idle host pages.
   Block* take_by_choice(Section& held, const Supply& supply, const Order& order);
 
@@ -24,19 +24,22 @@ class HostPages final : public Overflow {
   // Never waits. What a stream may still be using is left for a later call.
   void release_due_pages(Section& held) noexcept;
 
+  // How full the card has been since the last call, from which a framework chooses what should leave it.
+  repage_fw_period end_period(Section& held);
+
  private:
   static uint64_t now(const Parts& parts) { return parts.usage.now().blocks.added(); }
 
   HostPageTimer timer_;
   Hook<void(void*, const char*)> on_first_spill_;
   bool has_spilled_ = false;
+  size_t card_holds_ = kUnlimited;  // the least that the card could have held, at this period's spills
 };
 
 // Those that no stream can still be using. It runs inside a DriverScope and outside any capture.
 void release_idle_host_pages(Parts& parts);
 
-// What a framework needs in order to choose what stands on host pages; see framework.h.
+// Where a live block lies, and whether a framework could move it; see framework.h.
 repage_fw_placement placement_of(Parts& parts, Address address);
-repage_fw_period end_period(Section& held);
 
 }  // namespace repage

@@ -25,7 +25,7 @@ class Overflow {
  public:
   virtual bool is_open(const Parts& parts) const = 0;
   // Returns a taken block, or null. It keeps the lock.
-  virtual Block* take(Section& held, Miss miss) = 0;
+  virtual Block* take(Section& held, const Miss& miss) = 0;
 
  protected:
   ~Overflow() = default;

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 GIB = 1 << 30
-SPILL = "spill:16GiB"
+SPILL = "spill:32GiB"
 
 
 @dataclass(frozen=True)

@@ -288,7 +288,7 @@ REPAGE_API repage_status repage_fw_placement_of(repage_allocator* allocator, voi
 typedef struct repage_fw_period {
   size_t capacity;
   size_t least_spilled;
-  size_t rise;    /* the most by which spilled bytes stood above an earlier low */
+  size_t rise;    /* what more would have had to be off the card, for nothing else to spill */
   size_t spilled; /* at its end */
   size_t spare;   /* device memory that was to be had even at its peak; 0 if nothing is spilled at its end */
 } repage_fw_period;

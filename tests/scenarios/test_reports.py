@@ -38,7 +38,7 @@ def test_it_says_where_it_ran_and_what_happened(run):
     printed = run[0]
     assert printed.startswith("Running on the simulated device.")
     assert printed.count("PyTorch's default allocator ran out of memory") == 4
-    assert printed.count("Repage finished") == 1 and printed.count("Repage with spill:16GiB finished") == 3
+    assert printed.count("Repage finished") == 1 and printed.count("Repage with spill:32GiB finished") == 3
 
 
 @pytest.mark.parametrize("name", CARDS)

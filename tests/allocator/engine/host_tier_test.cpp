@@ -175,7 +175,7 @@ TEST_F(HostPages, APeriodHasItsOwnPeaks) {
   put(get(40 * kMiB));
   ok(repage_fw_reset_peaks(allocator));
   ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(std::tuple(period.least_spilled, period.rise, period.spare), std::tuple(4 * kMiB, 40 * kMiB, 0U));
+  EXPECT_EQ(std::tuple(period.least_spilled, period.rise, period.spare), std::tuple(4 * kMiB, 8 * kMiB, 0U));
   put(get(10 * kMiB));
   ok(repage_fw_end_period(allocator, &period));
   EXPECT_EQ(std::tuple(period.rise, period.spare), std::tuple(0U, 22 * kMiB));

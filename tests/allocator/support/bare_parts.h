@@ -16,7 +16,8 @@ class BareParts : public testing::Test {
     TearDown();
     plug_in(manual_card_of(capacity));
     stream = new_stream();
-    held.emplace(gate, parts.emplace(0, nullptr, Settings{}.with(settings, "the test"), Tuning{}));
+    const Settings lasting = Settings{}.with("lasting_streams:on", "the test");
+    held.emplace(gate, parts.emplace(0, nullptr, lasting.with(settings, "the test"), Tuning{}));
     timeline = &held->timeline_for(stream, 0);
     held->use_driver();
   }

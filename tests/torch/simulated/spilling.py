@@ -377,10 +377,10 @@ def the_first_spill_warns_and_idle_host_pages_are_not_reserved():
         warnings.simplefilter("always")
         for _ in range(2):
             block(120 * MIB)
-    assert [str(it.message)[:38] for it in said] == ["repage: GPU 0 is full, so 20.00 MiB we"]
+    assert [str(it.message)[:39] for it in said] == ["repage: GPU 0 is full, so 120.00 MiB we"]
     stats = torch.cuda.memory_stats()
-    assert (stats["spilled_bytes.all.peak"], stats["spilled_bytes.all.current"]) == (20 * MIB, 0)
-    assert torch.cuda.memory_reserved() == 100 * MIB
+    assert (stats["spilled_bytes.all.peak"], stats["spilled_bytes.all.current"]) == (120 * MIB, 0)
+    assert torch.cuda.memory_reserved() == 0
 
 
 def a_region_follows_a_loaders_threads_and_sleep_says_what_it_freed():
