@@ -27,6 +27,7 @@ endif()
 find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
 
+add_subdirectory(third_party/mimalloc)
 add_subdirectory(allocator)
 if(REPAGE_SIMULATOR AND REPAGE_CUDA_MAJOR GREATER_EQUAL 13 AND REPAGE_CUDA_CRT_DIR)
   add_subdirectory(simulator)

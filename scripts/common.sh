@@ -20,7 +20,7 @@ apt_install() {
 
 # make_venv: the tools that any build needs, and a .venv with uv in it.
 make_venv() {
-  apt_install ca-certificates cmake g++ libmimalloc-dev ninja-build python3 python3-venv
+  apt_install ca-certificates cmake g++ ninja-build python3 python3-venv
   [[ -x $venv/bin/uv ]] || { python3 -m venv "$venv" && "$venv/bin/pip" install -q uv; }
 }
 

@@ -5,7 +5,7 @@
 
 namespace repage {
 
-// The process-wide source of bookkeeping memory: a private mimalloc heap, or else the standard pool resource.
+// The process-wide source of bookkeeping memory: a private mimalloc heap.
 std::pmr::memory_resource* metadata_heap();
 
 // Gives allocators created from now on another source (null: the usual one), so that tests can make it fail.

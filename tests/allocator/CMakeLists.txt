@@ -34,13 +34,11 @@ set_target_properties(allocator_model allocator_test PROPERTIES
   COMPILE_OPTIONS "-Wall;-Wextra;-O0;-g0" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME allocator COMMAND allocator_test --gtest_brief=1)
 
-if(REPAGE_SANITIZE)
-  target_compile_definitions(allocator_test PRIVATE REPAGE_SANITIZED)
-else()
+if(NOT REPAGE_SANITIZE)
   add_executable(host_program host_program.cpp)
   target_link_libraries(host_program PRIVATE repage ${CMAKE_DL_LIBS})
   add_dependencies(host_program repage_sim)
-  add_test(NAME host_program COMMAND host_program $<TARGET_FILE:repage_sim>
-           $<AND:$<BOOL:${REPAGE_MIMALLOC}>,$<BOOL:${REPAGE_MIMALLOC_LIBRARY}>>)
-  set_tests_properties(host_program PROPERTIES SKIP_RETURN_CODE 77)
+  add_test(NAME host_program COMMAND host_program $<TARGET_FILE:repage_sim>)
+  set_tests_properties(host_program PROPERTIES SKIP_RETURN_CODE 77
+                       ENVIRONMENT MIMALLOC_VERBOSE=1 FAIL_REGULAR_EXPRESSION "mimalloc: ")
 endif()

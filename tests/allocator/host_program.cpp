@@ -1,13 +1,12 @@
-// host_program SIMULATOR MIMALLOC(0|1): a program that links librepage.so and nothing else, so that it starts
+// host_program SIMULATOR: a program that links librepage.so and nothing else, so that it starts
 // with no driver and with the C library's malloc.
 
 #include <dlfcn.h>
-#include <link.h>
+#include <malloc.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
 
 #include "repage/repage.h"
 
@@ -21,21 +20,15 @@ void require(bool holds, const char* claim) {
   std::exit(1);
 }
 
-void* loaded_mimalloc() {
-  const char* path = nullptr;
-  const auto look = [](dl_phdr_info* library, size_t, void* found) {
-    if (std::strstr(library->dlpi_name, "libmimalloc"))
-      *static_cast<const char**>(found) = library->dlpi_name;
-    return 0;
-  };
-  dl_iterate_phdr(look, &path);
-  return path ? dlopen(path, RTLD_NOW | RTLD_NOLOAD) : nullptr;
+size_t bytes_from_malloc() {
+  const struct mallinfo2 heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
 }
 
 }  // namespace
 
 int main(int count, char** words) {
-  require(count == 3, "there are two arguments");
+  require(count == 2, "there is one argument");
   if (dlopen("libcuda.so.1", RTLD_NOW)) {
     std::puts("skipped: this machine has a driver");
     return kSkipped;
@@ -47,20 +40,18 @@ int main(int count, char** words) {
   require(repage_configure(nullptr, "spill:1GiB") == REPAGE_OK, "settings need no driver");
 
   require(dlopen(words[1], RTLD_NOW), "the simulator loads");
-  repage_buffer* buffer = nullptr;
   require(repage_create(nullptr, &allocator) == REPAGE_OK, "a driver that comes later is found");
-  require(repage_buffer_create(allocator, nullptr, 1, &buffer) == REPAGE_OK, "a buffer is made");
+  const size_t before = bytes_from_malloc();
+  for (int i = 0; i < 50'000; ++i) {
+    void* block = nullptr;
+    require(repage_allocate(allocator, 1, nullptr, &block) == REPAGE_OK, "a block is allocated");
+  }
+  repage_stats stats{};
+  stats.struct_size = sizeof stats;
+  require(repage_get_stats(allocator, &stats) == REPAGE_OK, "there are statistics");
+  require(bytes_from_malloc() < before + stats.metadata_bytes / 10, "metadata does not come from malloc");
 
   require(dlsym(RTLD_DEFAULT, "malloc") == own_malloc, "malloc is the program's own");
   require(!dlsym(RTLD_DEFAULT, "mi_malloc"), "mimalloc's symbols are private");
-  void* mimalloc = loaded_mimalloc();
-  require((mimalloc != nullptr) == (*words[2] == '1'), "mimalloc is loaded if the build found it");
-  if (mimalloc) {
-    const auto owns = reinterpret_cast<bool (*)(const void*)>(dlsym(mimalloc, "mi_is_in_heap_region"));
-    const std::unique_ptr<char, decltype(&std::free)> from_malloc(strdup("text"), std::free);
-    require(owns(buffer), "metadata comes from mimalloc");
-    require(!owns(from_malloc.get()) && !owns(std::make_unique<int>().get()),
-            "the program's memory does not");
-  }
   return repage_destroy(allocator);
 }

@@ -143,7 +143,7 @@ def test_a_program_with_no_device_gets_an_error_to_print(metrics_program, child_
 
 @pytest.fixture(scope="module")
 def build_from_source(run, cuda_headers, tmp_path_factory):
-    """Builds without mimalloc or GoogleTest, unoptimised. With ccache, the second build costs little."""
+    """Builds without GoogleTest, unoptimised. With ccache, the second build costs little."""
     launcher = shutil.which("ccache") or ""
 
     def build(source, *definitions):
@@ -151,15 +151,14 @@ def build_from_source(run, cuda_headers, tmp_path_factory):
         absent = ["-DCMAKE_FIND_ROOT_PATH=/nonexistent"]
         absent += [f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")]
         given = [f"-DREPAGE_CUDA_INCLUDE_DIR={cuda_headers}", f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}"]
-        said = run("cmake", "-S", source, "-B", folder, *absent, *given, *definitions)
-        return folder, said, run("cmake", "--build", folder, "--verbose")
+        run("cmake", "-S", source, "-B", folder, *absent, *given, *definitions)
+        return folder, run("cmake", "--build", folder, "--verbose")
 
     return build
 
 
-def test_it_builds_without_tests_or_mimalloc_and_says_so(run, build_from_source, run_plain):
-    folder, said, _ = build_from_source(ROOT, "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None")
-    assert "building without mimalloc" in said
+def test_it_builds_with_no_other_library_installed(run, build_from_source, run_plain):
+    folder, _ = build_from_source(ROOT, "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None")
     run("cmake", "--install", folder, "--prefix", folder / "prefix")
     built = next(folder.glob("prefix/**/librepage.so"))
     link = [built, f"-Wl,-rpath,{built.parent}", "-ldl"]
@@ -168,7 +167,7 @@ def test_it_builds_without_tests_or_mimalloc_and_says_so(run, build_from_source,
 
 
 def test_add_subdirectory_leaves_the_parent_as_it_was(run, build_from_source, run_plain):
-    folder, _, commands = build_from_source(CONSUMERS / "add_subdirectory")
+    folder, commands = build_from_source(CONSUMERS / "add_subdirectory")
     run_plain(folder / "plain")
     compile_plain = next(line for line in commands.splitlines() if re.search(r" -c \S*plain\.c", line))
     assert not re.findall(r" -(?:W|f|O|D|std|isystem)\S*", compile_plain)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,12 @@ def test_it_needs_no_index_and_so_cannot_replace_torch_or_torchs_cuda(wheel):
     said = pip("install", "--dry-run", "--ignore-installed", "--no-index", wheel)
     (package,) = said.rpartition("Would install")[2].split()
     assert package.startswith("repage-")
+
+
+def test_mimalloc_is_inside_the_library_and_its_licence_comes_too(wheel):
+    with zipfile.ZipFile(wheel) as files:
+        assert b"mimalloc: " in files.read("repage/native/lib/librepage.so.0")
+        assert any(name.endswith("mimalloc/LICENSE") for name in files.namelist())
 
 
 def test_all_that_is_compiled_is_ready_made(installed):
