@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/gpu-checks", description=__doc__)
     add = parser.add_argument
     add("--figures", type=Path, metavar="FOLDER", help="write the figures to FOLDER/gpu-checks.json")
-    add("--rehearse", action="store_true", help="run on the simulated device, at small sizes")
+    add("--rehearse", action="store_true", help="run on the simulated device")
     add("--all-programs", action="store_true", help="take step times of all nine programs, not of two")
     add("-k", default="", metavar="WORDS", help="run only the checks whose names match, as in pytest")
     return parser.parse_args()

@@ -3,10 +3,11 @@
 import argparse
 
 from repage import _build
+from repage._check import stacks
 from repage_bench.record import RECORDER
 from repage_bench.replay import REPLAY
 
-TARGETS = (_build.ADAPTER, RECORDER, REPLAY)
+TARGETS = (_build.ADAPTER, RECORDER, REPLAY, stacks.PRINTER)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -135,15 +135,19 @@ def _on_stream(name: str, stream: int, *numbers: int) -> None:
 
 
 class _Config(ctypes.Structure):
-    """`sim_config`: after the capacity come `devices`, `data`, `schedule`, `vmm` and the switches."""
+    """`sim_config`: after `data` come `schedule`, `vmm` and the switches."""
 
-    _fields_: ClassVar = [("capacity", c_uint64), ("others", c_uint64 * (4 + len(_SWITCHES)))]
+    _fields_: ClassVar = [
+        *((name, c_uint64) for name in ("capacity", "devices", "data")),
+        ("others", c_uint64 * (2 + len(_SWITCHES))),
+    ]
 
 
-def replace_card(capacity: int) -> None:
-    """Starts afresh with another capacity. CUDA must not have started, in this process or in its parent."""
+def replace_card(capacity: int | None = None, data: bool | None = None) -> None:
+    """Starts afresh with these settings changed. CUDA must not have started, here or in the parent."""
     config = _function("current_config", _Config)()
-    config.capacity = capacity
+    config.capacity = config.capacity if capacity is None else capacity
+    config.data = config.data if data is None else data
     _function("reset", None, c_void_p)(ctypes.byref(config))
 
 

@@ -1,7 +1,9 @@
 """`repage check` around its checks, which tests/gpu rehearses. tests/packaging runs the whole command."""
 
 import json
+import re
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,7 @@ from repage._check import catalogue, privacy, results, session, summary
 
 GPU = results.Subject("the GPU (H100)", simulated=False, facts={"free_bytes": 70 << 30})
 PASSED, FAILED, SKIPPED = {"figures": None}, {"error": "it broke"}, {"skipped": "needs a second GPU"}
+IN_PART = {"figures": None, "not_compared": "what kernels compute"}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,7 @@ def test_the_usual_checks_cover_each_promise_and_all_adds_the_rest():
         ([PASSED, SKIPPED], "PASSED on the GPU (H100): 1 passed, 1 skipped."),
         ([PASSED, FAILED], "FAILED on the GPU (H100): 1 passed, 1 failed."),
         ([SKIPPED, SKIPPED], "INCOMPLETE on the GPU (H100): 2 skipped."),
+        ([PASSED, IN_PART], "PASSED on the GPU (H100): 1 passed, 1 passed in part."),
         ([PASSED], "INCOMPLETE on the GPU (H100): 1 passed, 1 not run."),
     ],
 )
@@ -89,6 +93,52 @@ def test_a_failure_and_then_ctrl_c_leave_a_file_without_the_path_that_was_printe
     written = json.loads((tmp_path / "repage-check.json").read_text())
     assert (written["format"], written["version"], written["verdict"]) == ("repage-gpu-checks", 1, "failed")
     assert written["checks"] == {"latency.device_pages": {"error": "cannot open <path>"}}
+
+
+CRASHES = """
+    import ctypes, json, signal, sys, time
+    from repage._check import forks, privacy, stacks
+
+    def copy_a_block():
+        ctypes.CDLL(None).qsort(8, 2, 1, ctypes.CDLL(None).strcmp)
+
+    def wait_for_ever():
+        time.sleep(100)
+
+    def in_a_second_fork():
+        return forks.in_a_fork(globals()[sys.argv[1]])
+
+    stacks.print_when_killed()
+    print(privacy.scrubbed(forks.in_a_fork(in_a_second_fork, seconds=2))["value"]["error"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "native_frame", "ending"),
+    [
+        ("copy_a_block", "qsort", "It died of signal 11 (Segmentation fault)."),
+        ("wait_for_ever", "nanosleep", "It was stopped after 1 seconds."),
+    ],
+)
+def test_a_check_that_a_signal_kills_reports_both_its_stacks(function, native_frame, ending, run_python):
+    report = run_python(CRASHES, function).stdout
+    assert re.search(rf"libc\.so\.6\+0x\w+ \w*{native_frame}", report), report
+    assert f" in {function}\n" in report and report.rstrip().endswith(ending)
+
+
+def test_a_rehearsal_has_real_sizes_and_names_what_it_did_not_compare(run_repage, tmp_path):
+    chosen = ["-k", "contents.across_sleep_and_wake", "-k", "training.on_a_tight_card"]
+    lines = run_repage("check", "--rehearse", *chosen, cwd=tmp_path, simulated=False).stdout.splitlines()
+    assert lines[1:3] == [
+        "ok       contents.across_sleep_and_wake",
+        "in part  training.on_a_tight_card: did not compare what kernels compute",
+    ]
+    contents, training = json.loads((tmp_path / "repage-check.json").read_text())["checks"].values()
+    on_an_h100 = json.loads(Path(__file__).parents[1].joinpath("gpu/h100.json").read_text())["checks"]
+    assert contents["figures"]["bytes"] == on_an_h100["contents.across_sleep_and_wake"]["figures"]["bytes"]
+    real_peak = on_an_h100["training.on_a_tight_card"]["figures"]["peak_live_bytes"]
+    assert training["figures"]["peak_live_bytes"] == pytest.approx(real_peak, rel=0.1)
+    assert "not_compared" in training and "not_compared" not in contents
 
 
 def test_a_torch_that_cannot_be_imported_ends_the_session_with_its_words(fake_torch, monkeypatch):

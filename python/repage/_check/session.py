@@ -11,10 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from repage import _build, _simulator
+from repage._check import stacks
 from repage._faults import Fault
 
 Outcome = dict[str, Any]
-"""One of {"figures": what the check returned}, {"skipped": the reason} and {"error": text}."""
+"""One of {"figures": what the check returned}, {"skipped": the reason} and {"error": text}.
+
+A rehearsal that had to leave a comparison out has "not_compared" beside its figures.
+"""
 
 # Each check chooses its own allocator and settings.
 _SETTINGS = ("REPAGE", "REPAGE_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "CUDA_SIM_PRICES")
@@ -32,7 +36,7 @@ def environment(simulated: bool) -> dict[str, str]:
     result = {name: value for name, value in os.environ.items() if name not in _SETTINGS} | _OVERRIDES
     if simulated:
         result.pop("CUDA_VISIBLE_DEVICES", None)  # it speaks of real devices
-        result |= _simulator.environment(4 << 30, devices=2, data=True, schedule="late")
+        result |= _simulator.environment(80 << 30, devices=2, data=True, schedule="late")
     return result
 
 
@@ -40,6 +44,7 @@ def environment(simulated: bool) -> dict[str, str]:
 def start(rehearsal: bool) -> Iterator[Callable[[str], Outcome]]:
     """Gives a function that performs one check."""
     _build.adapter()
+    stacks.PRINTER.build()
     ours, theirs = os.pipe()
     with (
         open(ours) as answers,

@@ -14,6 +14,8 @@ _NEEDED_BYTES = 6 << 30
 def line(name: str, outcome: Outcome) -> str:
     if "error" in outcome:
         return f"FAILED   {name}\n{textwrap.indent(outcome['error'].strip(), ' ' * 9)}"
+    if "not_compared" in outcome:
+        return f"in part  {name}: did not compare {outcome['not_compared']}"
     return f"skipped  {name}: {outcome['skipped']}" if "skipped" in outcome else f"ok       {name}"
 
 
@@ -39,11 +41,18 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 def verdict(subject: Subject, chosen: Sequence[str], outcomes: Mapping[str, Outcome]) -> tuple[str, str]:
     """One of "passed", "failed" and "incomplete", and the same in sentences."""
-    passed, failed, skipped = (
-        sum(kind in it for it in outcomes.values()) for kind in ("figures", "error", "skipped")
+    ran, in_part, failed, skipped = (
+        sum(kind in it for it in outcomes.values())
+        for kind in ("figures", "not_compared", "error", "skipped")
     )
-    counts = {"passed": passed, "failed": failed, "skipped": skipped, "not run": len(chosen) - len(outcomes)}
-    word = "failed" if failed else "incomplete" if counts["not run"] or not passed else "passed"
+    counts = {
+        "passed": ran - in_part,
+        "passed in part": in_part,
+        "failed": failed,
+        "skipped": skipped,
+        "not run": len(chosen) - len(outcomes),
+    }
+    word = "failed" if failed else "incomplete" if counts["not run"] or not ran else "passed"
     text = f"{word.upper()} on {subject.name}: {', '.join(f'{n} {kind}' for kind, n in counts.items() if n)}."
     if subject.simulated:
         text += "\nThis was a rehearsal. No kernel computed anything, and it says nothing of a GPU."

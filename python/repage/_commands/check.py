@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "-k", action="append", default=[], metavar="WORD", help="run only the checks with WORD in their names"
     )
-    add("--rehearse", action="store_true", help="run on the simulated device, at small sizes")
+    add("--rehearse", action="store_true", help="run on the simulated device")
     parser.epilog = "It uses the first GPU of CUDA_VISIBLE_DEVICES. The exit code is 0 only if it passes."
 
 

@@ -13,17 +13,21 @@ from typing import Any
 
 import torch._dynamo  # noqa: F401 (optimizers import it, which is slow)
 
-from repage._check import forks
+from repage._check import stacks
+from repage._torch.checks.support import rehearsal
 
 
-def perform(name: str) -> dict[str, Any]:
+def run(name: str) -> Any:
     answers.close()  # or a process that the check leaves behind would hide this one's end
     os.dup2(2, 1)  # what it prints belongs to its error, if it fails
     module, function = name.split(".")
-    return {"figures": getattr(importlib.import_module(f"{__package__}.{module}"), function)()}
+    return getattr(importlib.import_module(f"{__package__}.{module}"), function)()
 
 
+stacks.print_when_killed()
 with open(int(sys.argv[2]), "w") as answers:
     for line in sys.stdin:
-        outcome = forks.in_a_fork(functools.partial(perform, line.strip()))
-        print(json.dumps(outcome.get("value", outcome)), file=answers, flush=True)
+        outcome = rehearsal.perform(functools.partial(run, line.strip()))
+        if "value" in outcome:
+            outcome["figures"] = outcome.pop("value")
+        print(json.dumps(outcome), file=answers, flush=True)

@@ -8,7 +8,10 @@ from typing import Any
 import torch
 
 import repage
-from repage._torch.checks.support.common import MIB, install, needs_host_pages, scribble, sized
+from repage._torch.checks.support.common import MIB, install, needs_host_pages, scribble
+from repage._torch.checks.support.rehearsal import (
+    sized,
+)
 from repage._torch.checks.support.tensors import block, capture_copy, failure, holds, pattern, replays
 
 UNIT = sized(16 * MIB, MIB)

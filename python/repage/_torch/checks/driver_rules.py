@@ -11,12 +11,7 @@ from typing import Any
 import torch
 
 from repage._check.forks import Skip
-from repage._torch.checks.support.common import (
-    LONG_KERNEL_CYCLES,
-    MIB,
-    needs_host_pages,
-    outlasts_a_kernel,
-)
+from repage._torch.checks.support.common import LONG_KERNEL_CYCLES, MIB, needs_host_pages, outlasts_a_kernel
 from repage._torch.checks.support.driver import HOST_NUMA, NON_BLOCKING, Driver, answer
 from repage._torch.checks.support.tensors import block, holds, pattern
 

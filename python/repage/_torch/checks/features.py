@@ -12,18 +12,14 @@ from torch import nn
 import repage
 from repage._check.forks import Skip
 from repage._torch.checks.support import small_model
-from repage._torch.checks.support.common import (
-    MIB,
+from repage._torch.checks.support.common import MIB, be_deterministic, in_a_fork, install, peak_live, scribble
+from repage._torch.checks.support.rehearsal import (
     REHEARSAL,
-    be_deterministic,
-    in_a_fork,
-    install,
-    peak_live,
-    scribble,
-    sized,
+    can_compare_results,
+    instead,
 )
 
-WIDTH, LENGTH, STEPS = sized((256, 256, 12), (32, 32, 4))
+WIDTH, LENGTH, STEPS = 256, 256, 12
 
 
 def _same_on_both(program: Callable[..., Any]) -> dict[str, Any]:
@@ -31,7 +27,7 @@ def _same_on_both(program: Callable[..., Any]) -> dict[str, Any]:
     install()
     result = program()
     assert torch.cuda.get_allocator_backend() == "repage"
-    if not REHEARSAL:
+    if can_compare_results():
         assert small_model.has_learnt(expected), expected
         assert result == expected, (result, expected)
     return repage.stats()
@@ -43,7 +39,7 @@ def _words(batch: int = 8) -> torch.Tensor:
 
 def _disturb(step: int) -> None:
     """What a graph has captured must survive whatever happens between its replays."""
-    scribble(sized(200, 8) * (1 + step % 3) * MIB)
+    scribble(200 * (1 + step % 3) * MIB)
     if step % 2:
         torch.cuda.empty_cache()
 
@@ -88,10 +84,10 @@ def _train_compiled() -> dict[str, Any]:
     torch.manual_seed(1)
     model = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.ReLU(), nn.Linear(4 * WIDTH, WIDTH)).cuda()
     compiled = torch.compile(
-        model, dynamic=False, **sized({"mode": "reduce-overhead"}, {"backend": "cudagraphs"})
+        model, dynamic=False, **instead({"mode": "reduce-overhead"}, {"backend": "cudagraphs"})
     )
     optimizer, losses = torch.optim.AdamW(model.parameters()), []
-    for number in range(3 * sized(8, 2)):
+    for number in range(24):
         torch.compiler.cudagraph_mark_step_begin()
         batch = torch.randn(2048 if number % 6 < 3 else 3072, WIDTH, device="cuda")
         loss = nn.functional.mse_loss(compiled(batch), batch)
@@ -116,7 +112,7 @@ def torch_compile_reduces_overhead() -> dict[str, Any]:
 def _convolve(benchmark: bool) -> list[float]:
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = benchmark, False
     torch.manual_seed(1)
-    channels, side = sized((64, 128), (8, 32))
+    channels, side = 64, 128
     layers = [nn.Conv2d(channels, channels, size, padding="same") for size in (3, 5, 3)]
     model, found = nn.Sequential(*layers).cuda(), []
     for batch in (16, 48):
@@ -129,9 +125,9 @@ def _convolve(benchmark: bool) -> list[float]:
 def cudnn_benchmarks_on_a_tight_card_without_spilling() -> dict[str, Any]:
     """It picks algorithms by timing them, so the results are close rather than equal."""
     expected, peak = in_a_fork(lambda: (_convolve(benchmark=False), peak_live()))
-    install(limit=peak + sized(128, 16) * MIB, settings="spill:16GiB")
+    install(limit=peak + 128 * MIB, settings="spill:16GiB")
     found, stats = _convolve(benchmark=True), repage.stats()
-    if not REHEARSAL:
+    if can_compare_results():
         assert min(expected) > 0
         torch.testing.assert_close(found, expected, rtol=1e-2, atol=0)
     assert stats["peak_spilled_bytes"] == 0, stats

@@ -12,7 +12,14 @@ import torch
 
 import repage
 from repage._check.forks import Skip
-from repage._torch.checks.support.common import MIB, REHEARSAL, install, scribble, sized
+from repage._torch.checks.support.common import MIB, install, scribble
+from repage._torch.checks.support.rehearsal import (
+    REHEARSAL,
+    can_compare_results,
+    carries_bytes,
+    instead,
+    sized,
+)
 
 LIMIT = sized(1024, 64) * MIB
 TURNS = sized(12, 3)
@@ -32,6 +39,12 @@ def _take_turns(work: Callable[[int], None]) -> dict[str, Any]:
         scribble(0.75 * LIMIT)
         work(turn)
     return {"stats": repage.stats()}
+
+
+def _numbers(turn: int) -> Any:
+    """A NumPy array of a fifth of the limit."""
+    make = torch.arange if carries_bytes() else torch.empty
+    return make(LIMIT // 5 // 4 - turn, dtype=torch.int32).numpy()
 
 
 def _product_model(weights: Any) -> bytes:
@@ -68,9 +81,11 @@ def onnx_runtime_beside_pytorch() -> dict[str, Any]:
         raise Skip("needs an onnxruntime-gpu that can start on this machine's CUDA")
 
     def infer(turn: int) -> None:
-        x = torch.randint(-9, 10, (LIMIT // 5 // (4 * width) - turn, width)).float()  # exact in any precision
+        x = torch.empty(LIMIT // 5 // (4 * width) - turn, width)
+        if carries_bytes():
+            x.random_(-9, 10)  # exact in any precision
         (y,) = session.run(None, {"x": x.numpy()})
-        assert REHEARSAL or torch.equal(torch.from_numpy(y), 4 * x.relu())
+        assert not can_compare_results() or torch.equal(torch.from_numpy(y), 4 * x.relu())
 
     return _take_turns(infer)
 
@@ -91,14 +106,14 @@ def cupy_beside_pytorch() -> dict[str, Any]:
         return copy
 
     def compute(turn: int) -> None:
-        numbers = torch.arange(LIMIT // 5 // 4 - turn, dtype=torch.int32).numpy()
+        numbers = _numbers(turn)
         with cupy.cuda.Stream(non_blocking=True) as stream:
             array = cupy.asarray(numbers)
-            for _ in range(sized(50, 2)):  # each step frees an array that its kernel has yet to read
+            for _ in range(50):  # each step frees an array that its kernel has yet to read
                 array = copy_of(array, stream) if REHEARSAL else array + 1
             found = array.get()
             stream.synchronize()
-        assert (found == numbers + sized(50, 0)).all()
+        assert not carries_bytes() or (found == numbers + instead(50, 0)).all()
 
     return _take_turns(compute)
 
@@ -141,15 +156,15 @@ def numba_beside_pytorch() -> dict[str, Any]:
     cuda.set_memory_manager(MemoryManager)
 
     def copy(turn: int) -> None:
-        numbers, stream = torch.arange(LIMIT // 5 // 4 - turn, dtype=torch.int32).numpy(), cuda.stream()
+        numbers, stream = _numbers(turn), cuda.stream()
         array = cuda.to_device(numbers, stream)
-        for _ in range(sized(50, 2)):  # each step drops an array that its copy has yet to read
+        for _ in range(50):  # each step drops an array that its copy has yet to read
             source, array = array, cuda.device_array_like(array)
             array.copy_to_device(source, stream)
             del source
         found = array.copy_to_host(stream=stream)
         stream.synchronize()
-        assert (found == numbers).all()
+        assert not carries_bytes() or (found == numbers).all()
         del array
         cuda.current_context().memory_manager.deallocations.clear()
 

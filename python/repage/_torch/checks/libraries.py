@@ -14,28 +14,41 @@ from typing import Any
 import torch
 
 import repage
+from repage import _simulator
 from repage._check.forks import Skip
 from repage._torch.checks.support import sharded_training
-from repage._torch.checks.support.common import REHEARSAL, be_deterministic, in_a_fork, install, sized
+from repage._torch.checks.support.common import be_deterministic, in_a_fork, install
 from repage._torch.checks.support.overlap import ParkedStream, SlowKernel
+from repage._torch.checks.support.rehearsal import (
+    REHEARSAL,
+    can_compare_results,
+    instead,
+)
 
-STEPS = sized(20, 4)
+STEPS = 20
 
 
 def _observe(program: Callable[..., Any], on_repage: bool) -> dict[str, Any]:
     if on_repage:
         install()
+    if REHEARSAL:
+        _simulator.replace_card(data=False)  # only kernels read the uploads
     be_deterministic()
-    overlap = sized(SlowKernel, ParkedStream)()
-    results, digest = program(overlap), hashlib.sha256()
-    for result in map(torch.Tensor.contiguous, results):
-        digest.update(ctypes.string_at(result.data_ptr(), result.nbytes))
+    overlap = instead(SlowKernel, ParkedStream)()
+    results = program(overlap)
     return {
-        "bits": digest.hexdigest(),
-        "meaningful": all(bool(result.isfinite().all() and result.any()) for result in results),
+        **(_bits(results) if can_compare_results() else {}),
         "stats": repage.stats() if on_repage else None,
         **overlap.figures(),
     }
+
+
+def _bits(results: list[torch.Tensor]) -> dict[str, Any]:
+    digest = hashlib.sha256()
+    for result in map(torch.Tensor.contiguous, results):
+        digest.update(ctypes.string_at(result.data_ptr(), result.nbytes))
+    meaningful = all(bool(result.isfinite().all() and result.any()) for result in results)
+    return {"bits": digest.hexdigest(), "meaningful": meaningful}
 
 
 def _compare(program: Callable[..., Any]) -> dict[str, Any]:
@@ -44,17 +57,17 @@ def _compare(program: Callable[..., Any]) -> dict[str, Any]:
         f"No upload ended before the slow kernel, so none could race: {expected}"
     )
     assert found["stats"]["allocations"] > 0
-    if not REHEARSAL:
+    if can_compare_results():
         assert expected["meaningful"], expected
         assert found["bits"] == expected["bits"], (found, expected)
     return {"overlapped_on_pytorch": expected["overlapped"], **found}
 
 
 def _compare_training(shard: Callable[[Any], Any]) -> dict[str, Any]:
-    train = functools.partial(sharded_training.train, shard, width=sized(4096, 1024), steps=STEPS)
+    train = functools.partial(sharded_training.train, shard, width=4096, steps=STEPS)
     return {
         shapes: _compare(functools.partial(train, varied=shapes == "varied"))
-        for shapes in sized(["fixed", "varied"], ["fixed"])
+        for shapes in ("fixed", "varied")
     }
 
 
@@ -71,4 +84,4 @@ def an_offloaded_cache_beside_a_prefetcher() -> dict[str, Any]:
         raise Skip("needs transformers")
     from repage._torch.checks.support.offloaded_decoding import decode
 
-    return _compare(functools.partial(decode, texts=sized(16, 4), length=sized(1024, 320), steps=STEPS))
+    return _compare(functools.partial(decode, texts=16, length=1024, steps=STEPS))

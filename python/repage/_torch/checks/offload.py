@@ -7,7 +7,10 @@ import torch
 
 import repage
 from repage import _paths
-from repage._torch.checks.support.common import MIB, install, needs_host_pages, scribble, sized
+from repage._torch.checks.support.common import MIB, install, needs_host_pages, scribble
+from repage._torch.checks.support.rehearsal import (
+    sized,
+)
 from repage._torch.checks.support.tensors import block, capture_copy, holds, pattern, replays
 
 UNIT = sized(16 * MIB, MIB)
@@ -25,7 +28,7 @@ def on_request() -> None:
     side = torch.cuda.Stream()
     tensors = [pattern(units * UNIT + ODD, seed).cuda() for seed, units in enumerate([0, 20, 3])]
     view, size = tensors[1][ODD:], sum(it.nbytes for it in tensors)
-    late = pattern(tensors[2].nbytes, 2).pin_memory()
+    late = pattern(tensors[2].nbytes, 2, pinned=True)
     tensors[2].zero_()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -45,16 +48,16 @@ def of_optimizer_state() -> dict[str, Any]:
     install(CARD, "spill:16GiB")
     weights = [torch.zeros(UNIT // 2 + ODD, device="cuda", requires_grad=True) for _ in range(4)]
     optimizer = torch.optim.AdamW(weights)
-    written: list[torch.Tensor] = []
 
     def state() -> list[torch.Tensor]:
-        return [optimizer.state[it][key] for it in weights for key in ("exp_avg", "exp_avg_sq")]
+        return [
+            optimizer.state[it][key].view(torch.uint8) for it in weights for key in ("exp_avg", "exp_avg_sq")
+        ]
 
     def fill_state(*_: object) -> None:
         """This runs after the step's kernels, and before Repage's hook."""
-        written[:] = [pattern(it.nbytes, len(spilled) * 8 + seed) for seed, it in enumerate(state())]
-        for tensor, contents in zip(state(), written, strict=True):
-            tensor.view(torch.uint8).copy_(contents.pin_memory(), non_blocking=True)
+        for seed, tensor in enumerate(state(), 8 * len(spilled)):
+            tensor.copy_(pattern(tensor.nbytes, seed, pinned=True), non_blocking=True)
 
     optimizer.register_step_post_hook(fill_state)
     for weight in weights:
@@ -63,10 +66,8 @@ def of_optimizer_state() -> dict[str, Any]:
     for units in [1, 36, 36, 1, 1, 1, 1]:
         block(units * UNIT)
         optimizer.step()
+        assert all(holds(it, seed) for seed, it in enumerate(state(), 8 * len(spilled)))
         spilled.append(_spilled())
-        assert all(
-            torch.equal(it.view(torch.uint8).cpu(), was) for it, was in zip(state(), written, strict=True)
-        )
     assert spilled[0] == spilled[-1] == 0 and spilled[2] >= 4 * UNIT, spilled
     return {"spilled_bytes": spilled}
 

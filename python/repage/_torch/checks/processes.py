@@ -6,7 +6,12 @@ import torch
 import torch.multiprocessing
 
 import repage
-from repage._torch.checks.support.common import MIB, REHEARSAL, install, scribble, sized
+from repage._torch.checks.support.common import MIB, install, scribble
+from repage._torch.checks.support.rehearsal import (
+    REHEARSAL,
+    carries_bytes,
+    sized,
+)
 from repage._torch.checks.support.tensors import holds, pattern
 
 SIZES = (4096, 3 * MIB + 4104, sized(300, 10) * MIB)
@@ -15,7 +20,8 @@ CARD = 6 * SIZES[-1]
 
 def _invert(tensor: torch.Tensor) -> None:
     if REHEARSAL:
-        tensor.copy_(~tensor.cpu())
+        on_host = tensor.cpu()
+        tensor.copy_(~on_host if carries_bytes() else on_host)
     else:
         tensor.bitwise_not_()
 
@@ -30,7 +36,7 @@ def _peer(pipe: Any) -> None:
     torch.cuda.synchronize()
     pipe.send((torch.cuda.get_allocator_backend(), own))
     pipe.recv()
-    assert all(torch.equal(~it.cpu(), pattern(it.numel(), 2)) for it in own)
+    assert all(holds(it, 2, inverted=True) for it in own)
 
 
 def _start() -> tuple[Any, Any]:
@@ -47,7 +53,7 @@ def _exchange(process: Any, pipe: Any, sent: list[torch.Tensor]) -> str:
     backend, received = pipe.recv()
     for size in (1, 2, 4):  # pages move around what is shared
         scribble(size * SIZES[-1])
-    assert all(torch.equal(~it.cpu(), pattern(it.numel(), it.numel())) for it in sent)
+    assert all(holds(it, it.numel(), inverted=True) for it in sent)
     while received:
         _invert(received.pop())
     torch.cuda.synchronize()

@@ -18,13 +18,11 @@ from torch.distributed.fsdp import fully_shard
 import repage
 from repage._check.forks import Skip
 from repage._torch.checks.support import small_model
-from repage._torch.checks.support.common import (
+from repage._torch.checks.support.common import be_deterministic, in_a_fork, install, peak_live
+from repage._torch.checks.support.rehearsal import (
     REHEARSAL,
-    be_deterministic,
-    in_a_fork,
-    install,
-    peak_live,
-    sized,
+    can_compare_results,
+    instead,
 )
 
 
@@ -49,11 +47,10 @@ def _rank(
     torch.cuda.set_device(rank)
     wait = datetime.timedelta(seconds=60)
     distributed.init_process_group(
-        sized("nccl", "gloo"), f"file://{store}", timeout=wait, rank=rank, world_size=ranks
+        instead("nccl", "gloo"), f"file://{store}", timeout=wait, rank=rank, world_size=ranks
     )
-    width, length = sized((512, 512), (32, 32))
-    training = small_model.Training("cuda", width, length, scale=1 + rank, wrap=wrap)
-    result = training.steps(sized(16, 2)).result()
+    training = small_model.Training("cuda", width=512, length=512, scale=1 + rank, wrap=wrap)
+    result = training.steps(16).result()
     distributed.destroy_process_group()
     return {"result": result, "peak": peak_live(), "stats": repage.stats() if limit else None}
 
@@ -75,7 +72,7 @@ def _compare(wrap: Callable[[Any], Any], ranks: int) -> list[dict[str, Any]]:
     found = _job(wrap, [1.1 * it["peak"] + (16 << 20) for it in expected])
     for mine, theirs in zip(found, expected, strict=True):
         assert mine["stats"]["allocations"] > 0
-        if not REHEARSAL:
+        if can_compare_results():
             assert small_model.has_learnt(theirs["result"]), theirs
             assert mine["result"] == theirs["result"], (mine, theirs)
     return [it["stats"] for it in found]

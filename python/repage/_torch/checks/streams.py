@@ -7,7 +7,13 @@ import torch
 
 import repage
 from repage._check import forks
-from repage._torch.checks.support.common import MIB, REHEARSAL, install, sized
+from repage._torch.checks.support.common import MIB, install
+from repage._torch.checks.support.rehearsal import (
+    REHEARSAL,
+    can_compare_results,
+    carries_bytes,
+    sized,
+)
 from repage._torch.checks.support.tensors import pattern
 
 WORD = 8
@@ -23,7 +29,9 @@ class _Stress:
 
     def __init__(self, record_streams: bool) -> None:
         self.record_streams, self.chance = record_streams, random.Random(1)
-        self.table = pattern(2 * LARGEST * WORD, 1).view(torch.int64) >> 30  # so that no sum overflows
+        self.table = pattern(2 * LARGEST * WORD, 1).view(torch.int64)
+        if carries_bytes():
+            self.table >>= 31  # so that no sum overflows
         self.source = self.table.cuda()
         self.sums = torch.empty(BLOCKS, dtype=torch.int64, device="cuda")
         self.samples = torch.empty(BLOCKS, SAMPLE, dtype=torch.int64, device="cuda")
@@ -74,14 +82,20 @@ class _Stress:
             self.reads.pop(0).synchronize()
 
     def damaged(self) -> list[int]:
-        totals = torch.cat([torch.zeros(1, dtype=torch.int64), self.table.cumsum(0)])
-        sums, samples = self.sums.cpu(), self.samples.cpu()
-        return [
-            number
-            for number, (start, end) in enumerate(self.slices)
-            if not torch.equal(samples[number], self.table[end - SAMPLE : end])
-            or not (REHEARSAL or sums[number] == totals[end] - totals[start])
+        if not carries_bytes():
+            return []
+        samples = self.samples.cpu()
+        intact = [
+            torch.equal(samples[n], self.table[end - SAMPLE : end]) for n, (_, end) in enumerate(self.slices)
         ]
+        if can_compare_results():
+            sums, totals = (
+                self.sums.cpu(),
+                torch.cat([torch.zeros(1, dtype=torch.int64), self.table.cumsum(0)]),
+            )
+            for number, (start, end) in enumerate(self.slices):
+                intact[number] &= bool(sums[number] == totals[end] - totals[start])
+        return [number for number, it in enumerate(intact) if not it]
 
 
 def _on_repage(limit: float | None) -> dict[str, Any]:

@@ -7,23 +7,24 @@ import torch
 
 import repage
 from repage._torch.checks.support.common import (
-    REHEARSAL,
     be_deterministic,
     in_a_fork,
     install,
     needs_host_pages,
     peak_live,
     scribble,
-    sized,
+)
+from repage._torch.checks.support.rehearsal import (
+    can_compare_results,
 )
 from repage._torch.checks.support.small_model import BATCHES, Training, has_learnt
 
-STEPS = sized(3 * len(BATCHES), len(BATCHES))
+STEPS = 3 * len(BATCHES)
 
 
 def _start() -> Training:
     be_deterministic()
-    return Training("cuda", **sized({"width": 512, "length": 512, "scale": 4}, {"width": 128, "length": 512}))
+    return Training("cuda", width=512, length=512, scale=4)
 
 
 def _on_pytorch() -> tuple[dict[str, Any], int]:
@@ -31,7 +32,7 @@ def _on_pytorch() -> tuple[dict[str, Any], int]:
 
 
 def _compare(result: dict[str, Any], expected: dict[str, Any]) -> dict[str, Any]:
-    if not REHEARSAL:
+    if can_compare_results():
         assert has_learnt(expected), expected
         assert result == expected, (result, expected)
     return repage.stats()
@@ -82,7 +83,7 @@ def slowdown_of_spill() -> dict[str, Any]:
     needs_host_pages()
     roomy, rows = in_a_fork(_timed_on_repage, None), []
     assert roomy["peak_spilled_bytes"] == 0
-    for share in sized((0.95, 0.85, 0.7, 0.5), (0.7,)):
+    for share in (0.95, 0.85, 0.7, 0.5):
         run = in_a_fork(_timed_on_repage, share * roomy["peak_live_bytes"])
         assert run["peak_spilled_bytes"] > 0
         figures = {key: run[key] for key in ("step_ms", "peak_spilled_bytes")}

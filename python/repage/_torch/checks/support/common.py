@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,15 +12,10 @@ from repage import _simulator
 from repage._check import forks
 from repage._check.forks import Skip
 from repage._torch.checks.support.driver import Driver
+from repage._torch.checks.support.rehearsal import REHEARSAL
 
 MIB = 1 << 20
 LONG_KERNEL_CYCLES = 400_000_000  # about a fifth of a second
-# On the simulated device copies carry real bytes, but kernels compute nothing.
-REHEARSAL = sys.argv[1] == "rehearsal"
-
-
-def sized(on_a_gpu: Any, in_rehearsal: Any) -> Any:
-    return in_rehearsal if REHEARSAL else on_a_gpu
 
 
 def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:

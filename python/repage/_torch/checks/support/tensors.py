@@ -5,18 +5,23 @@ from typing import Any
 
 import torch
 
+from repage._torch.checks.support.rehearsal import carries_bytes
+
 
 def block(size: int, device: str = "cuda") -> torch.Tensor:
     return torch.empty(size, dtype=torch.uint8, device=device)
 
 
-def pattern(size: int, seed: int) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randint(1 << 62, (size // 8,), generator=generator).view(torch.uint8)
+def pattern(size: int, seed: int, pinned: bool = False) -> torch.Tensor:
+    words = torch.empty(size // 8, dtype=torch.int64, pin_memory=pinned)
+    if carries_bytes():
+        words.random_(generator=torch.Generator().manual_seed(seed))
+    return words.view(torch.uint8)
 
 
-def holds(tensor: torch.Tensor, seed: int) -> bool:
-    return torch.equal(tensor.cpu(), pattern(tensor.numel(), seed))
+def holds(tensor: torch.Tensor, seed: int, inverted: bool = False) -> bool:
+    found = tensor.cpu()  # the copy is checked even if it carries no bytes
+    return not carries_bytes() or torch.equal(~found if inverted else found, pattern(tensor.numel(), seed))
 
 
 def failure(action: Callable[[], Any], words: str = "") -> list[Any] | None:
