@@ -8,15 +8,15 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from repage import _settings
 from repage._faults import Fault
-from repage_bench import devices, live, patterns, prices, programs, progress, report, trace_file
+from repage_bench import devices, live, patterns, prices, programs, progress, report, step_time, trace_file
 from repage_bench.layout import Layout
-from repage_bench.measure import Method, measure
+from repage_bench.measure import TIGHT, Method, measure
 from repage_bench.replay import Figures, allocators, replayer
 from repage_bench.trace import Trace
 
-_PROGRAMS = programs.BUILT_IN | programs.HELD_OUT
-_NAMES = [*_PROGRAMS, *patterns.PATTERNS]
+_NAMES = [*programs.ALL, *patterns.PATTERNS]
 _LARGEST_CARD = 2 << 40
 _LAG = 1000
 
@@ -72,11 +72,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="keep the best of N timings (default: 3; for --step-time, 1)",
     )
+    add = parser.add_argument_group("with --step-time").add_argument
+    add(
+        "--card-ratios",
+        type=_ratios,
+        metavar="R,...",
+        help=f"the smaller cards, as multiples of peak live, such as 1.05,0.7 (default: {TIGHT})",
+    )
+    add(
+        "--settings",
+        action="append",
+        default=[],
+        help="also run Repage with these settings, such as spill:auto; it can be repeated",
+    )
+    add("--time-limit", type=_whole(1, 86_400), metavar="SECONDS", help="stop any run that takes longer")
+    add(
+        "--survey", action="store_true", help="run a fixed choice of programs and cards, in about ten minutes"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     subjects = [*arguments.subjects, *(programs.HELD_OUT if arguments.held_out else ())]
     subjects += patterns.PATTERNS if arguments.patterns else ()
+    _refuse_options_that_do_not_apply(arguments, subjects)
     subjects = list(dict.fromkeys(subjects or programs.BUILT_IN))
     output = report.Output(arguments.output)
     device = devices.choose(arguments.device or (None if arguments.step_time else "simulated"))
@@ -88,15 +106,33 @@ def run(arguments: argparse.Namespace) -> int:
     lag = arguments.late if arguments.late is not None else 0 if arguments.step_time else _LAG
     results = report.begin(device, lag=lag, repeats=repeats, card=arguments.card)
     if arguments.step_time:
-        results["programs"] = _run_programs(subjects, arguments, device, repeats)
-    else:
-        found = _traces(subjects, arguments)
-        results["layouts"] = [dataclasses.asdict(each) for each in found if isinstance(each, Layout)]
-        if traces := [each for each in found if isinstance(each, Trace)]:
-            method = Method(lag, repeats, arguments.card, on_gpu=not device.simulated)
-            results["traces"] = _replay(traces, device, method)
+        return _time_programs(_trials(subjects, arguments), device, results, output)
+    found = _traces(subjects, arguments)
+    results["layouts"] = [dataclasses.asdict(each) for each in found if isinstance(each, Layout)]
+    if traces := [each for each in found if isinstance(each, Trace)]:
+        method = Method(lag, repeats, arguments.card, on_gpu=not device.simulated)
+        results["traces"] = _replay(traces, device, method)
     output.write(results)
     return 0
+
+
+def _refuse_options_that_do_not_apply(arguments: argparse.Namespace, subjects: list[str]) -> None:
+    chosen = arguments.card_ratios or arguments.settings or arguments.time_limit
+    if (chosen or arguments.survey) and not arguments.step_time:
+        raise Fault("--card-ratios, --settings, --time-limit and --survey apply only to --step-time.")
+    if arguments.step_time and (arguments.card or arguments.late):
+        raise Fault("--card and --late apply to replays, not to --step-time.", "use --card-ratios for a card")
+    if arguments.survey and (chosen or subjects or arguments.steps):
+        raise Fault("--survey chooses its own programs, steps, cards, settings and time limits.")
+
+
+def _ratios(text: str) -> list[float]:
+    words = text.replace(",", " ").split()
+    if not words or not all(re.fullmatch(r"\d*\.?\d{1,4}", it) and 0.1 <= float(it) <= 10 for it in words):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a list of numbers from 0.1 to 10, such as 1.05,0.7"
+        )
+    return list(dict.fromkeys(map(float, words)))
 
 
 def card_size(text: str) -> int:
@@ -133,7 +169,7 @@ def _traces(subjects: list[str], arguments: argparse.Namespace) -> list[Trace | 
     afresh = arguments.seed is not None or arguments.steps is not None
     if afresh and not names:
         raise Fault("--seed and --steps apply to programs, and only files were given.")
-    recorded = [name for name in names if name in (_PROGRAMS if afresh else programs.HELD_OUT)]
+    recorded = [name for name in names if name in programs.ALL and (afresh or name not in programs.BUILT_IN)]
     if arguments.steps is not None and not recorded:
         raise Fault("--steps does not apply to patterns, which have a fixed length.")
     found = {subject: _load(subject, subjects) for subject in subjects if subject not in names}
@@ -166,17 +202,29 @@ def _replay(traces: list[Trace], device: devices.Device, method: Method) -> list
         return [measure(trace, replayers, method) for trace in shown]
 
 
-def _run_programs(
-    names: list[str], arguments: argparse.Namespace, device: devices.Device, repeats: int
-) -> list[Figures]:
-    if unknown := [name for name in names if name not in _PROGRAMS]:
+def _trials(names: list[str], arguments: argparse.Namespace) -> list[step_time.Trial]:
+    if arguments.survey:
+        return step_time.survey(_seed(arguments))
+    if unknown := [name for name in names if name not in programs.ALL]:
         raise Fault(
             f"--step-time runs programs that compute, and {unknown[0]!r} is not one.",
-            f"choose from {', '.join(_PROGRAMS)}",
+            f"choose from {', '.join(programs.ALL)}",
         )
-    if arguments.card or arguments.late:
-        raise Fault("--card and --late apply to replays, not to --step-time.")
-    live.check_ready(names)
-    compared = allocators(device)
-    shown = progress.each(names, lambda name: f"running {name} on {device.name}")
-    return [live.step_times(_job(name, arguments), compared, device, repeats) for name in shown]
+    settings = list(dict.fromkeys(filter(None, map(str.strip, arguments.settings))))
+    cards, seconds = arguments.card_ratios or [TIGHT], arguments.time_limit or 0
+    return [step_time.Trial(_job(name, arguments), cards, settings, seconds) for name in names]
+
+
+def _time_programs(
+    trials: list[step_time.Trial], device: devices.Device, results: Figures, output: report.Output
+) -> int:
+    for settings in ("", *trials[0].settings):
+        _settings.check(settings)
+    live.check_ready(trial.job.program for trial in trials)
+    try:
+        for program in step_time.run(trials, allocators(device), device, results["repeats"]):
+            results["programs"].append(program)
+    finally:  # what was measured before a Ctrl-C is kept
+        if results["programs"]:
+            output.write(results)
+    return int(any(map(step_time.has_a_fault, results["programs"])))

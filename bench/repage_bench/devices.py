@@ -21,6 +21,15 @@ class Allocator:
     key: str  # in JSON
     label: str
     torch_settings: str
+    repage_settings: str = ""  # on top of REPAGE_CONF
+
+    @property
+    def is_repage(self) -> bool:
+        return self.key.partition("+")[0] == REPAGE.key
+
+    def with_settings(self, settings: str) -> "Allocator":
+        key = f"{self.key}+{settings}"
+        return Allocator(key, label_of(key), self.torch_settings, settings)
 
     def environment(self) -> dict[str, str]:
         """Both names of PyTorch's variable, so that neither of the user's own applies."""
@@ -33,6 +42,11 @@ EXPANDABLE = Allocator("expandable", "Expandable segments", "expandable_segments
 ASYNC = Allocator("cuda_malloc_async", "cudaMallocAsync", "backend:cudaMallocAsync")
 EVERYWHERE = (REPAGE, NATIVE, EXPANDABLE)
 LABELS = {allocator.key: allocator.label for allocator in (*EVERYWHERE, ASYNC)}
+
+
+def label_of(key: str) -> str:
+    allocator, _, settings = key.partition("+")
+    return f"{LABELS[allocator]} with {settings}" if settings else LABELS[allocator]
 
 
 @dataclass(frozen=True)

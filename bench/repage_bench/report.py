@@ -12,7 +12,7 @@ from pathlib import Path
 
 from repage import _paths, _toolchain
 from repage._faults import Fault
-from repage_bench import progress, tables, targets
+from repage_bench import progress, step_tables, tables, targets
 from repage_bench.devices import Device
 from repage_bench.prices import MACHINES, Prices
 from repage_bench.replay import Figures
@@ -92,7 +92,7 @@ def _runs(results: Figures) -> Iterator[str]:
     if results["traces"]:
         yield from tables.replays(results["traces"])
     if results["programs"]:
-        yield from tables.step_times(results["programs"])
+        yield from step_tables.markdown(results["programs"])
     yield from targets.summary(results)
     if results["card_bytes"]:
         yield from tables.own_card(results["traces"], results["card_bytes"])

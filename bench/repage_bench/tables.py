@@ -94,17 +94,6 @@ def layouts(snapshots: list[Figures]) -> Iterator[str]:
     )
 
 
-def step_times(programs: list[Figures]) -> Iterator[str]:
-    rows = [
-        [name, label, *_step_cells(result["room"]), *_step_cells(result["tight"])]
-        for name, _, label, result in _rows(programs)
-    ]
-    yield f"### Whole programs, with room to spare and on a tight card of {TIGHT} times peak live"
-    yield table(
-        ["Program (peak live)", "Allocator", "Step ms", "Peak held", "Tight: step ms", "Peak held"], rows
-    )
-
-
 def _rows(subjects: list[Figures]) -> Iterator[tuple[str, int, str, Figures]]:
     for subject in subjects:
         live = subject["peak_live_bytes"]
@@ -122,7 +111,3 @@ def _replay_cells(run: Figures, live: int) -> list[str]:
         *(f"{run[key]:,.0f}" if key in run else "" for key in ("mean_ns", "median_ns", "p99_ns")),
         f"{run['worst_ns'] / 1000:,.0f}",
     ]
-
-
-def _step_cells(run: Figures) -> list[str]:
-    return [f"{run['step_ms']:,.1f}", size(run["peak_held_bytes"])] if run["completed"] else [FAILED, ""]

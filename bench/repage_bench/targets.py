@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
-from repage_bench.devices import EXPANDABLE, NATIVE, REPAGE
+from repage_bench.devices import EXPANDABLE, LABELS, NATIVE, REPAGE
 from repage_bench.measure import TIGHT
 from repage_bench.replay import Figures
 from repage_bench.tables import plain, table
@@ -230,10 +230,13 @@ def _step_time(results: Figures) -> Row:
     row = Row("Step time on a GPU", "never above 1.01 times the faster peer's")
     shares = []
     for program in results["programs"]:
-        for card in ("room", "tight"):
-            times = {key: _column([program], key, card, "step_ms")[0] for key in program["allocators"]}
+        compared = {key: runs for key, runs in program["allocators"].items() if key in LABELS}
+        for card in compared[REPAGE.key]:
+            times = {
+                key: _column([program], key, card, "step_ms")[0] for key in compared if card in compared[key]
+            }
             ours = times.pop(REPAGE.key)
-            if math.isfinite(best := min(times.values())):
+            if math.isfinite(best := min(times.values(), default=math.inf)):
                 shares.append(ours / best)
     if not shares:
         return row

@@ -116,14 +116,14 @@ CRASHES = """
 @pytest.mark.parametrize(
     ("function", "native_frame", "ending"),
     [
-        ("copy_a_block", "qsort", "It died of signal 11 (Segmentation fault)."),
-        ("wait_for_ever", "nanosleep", "It was stopped after 1 seconds."),
+        ("copy_a_block", "qsort", r"It died of signal 11 \(Segmentation fault\)"),
+        ("wait_for_ever", "nanosleep", r"It was stopped after [\d.]+ s"),
     ],
 )
 def test_a_check_that_a_signal_kills_reports_both_its_stacks(function, native_frame, ending, run_python):
     report = run_python(CRASHES, function).stdout
     assert re.search(rf"libc\.so\.6\+0x\w+ \w*{native_frame}", report), report
-    assert f" in {function}\n" in report and report.rstrip().endswith(ending)
+    assert f" in {function}\n" in report and re.search(rf"{ending}\.$", report)
 
 
 def test_a_rehearsal_has_real_sizes_and_names_what_it_did_not_compare(run_repage, tmp_path):

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from repage_bench import live, programs
+from repage_bench import programs
 
 # A program takes eight processes, so all nine would take longer than the other checks together.
 QUICK = ["fold_train", "streams"]
@@ -15,7 +15,7 @@ PROGRAMS = list(programs.BUILT_IN) if os.environ.get("GPU_CHECKS_ALL_PROGRAMS") 
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_repage_finishes_with_room_and_on_a_tight_card(program, machine, figures, tmp_path):
-    package = live._PACKAGES.get(programs.BUILT_IN[program])
+    package = programs.package_for(program)
     if package and importlib.util.find_spec(package) is None:
         pytest.skip(f"{program} needs {package}")
     if machine.rehearsal and program != QUICK[-1]:

@@ -2,10 +2,10 @@
 
 import importlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-Steps = Iterator[None]
-"""A running program. It never ends, and yields after each step."""
+Steps = Iterator[float | None]
+"""A running program. It never ends, and yields after each step: a loss or a checksum, if it reads one."""
 
 # Each name's module. The built-in traces were recorded from these, and the policy was tuned on them.
 BUILT_IN = {
@@ -26,6 +26,33 @@ HELD_OUT = {
     "unet_diffusion": "diffusion",
     "vit_multiscale": "vision",
 }
+# These are for step times: common jobs at full size, and four that differ in what holds their memory.
+FULL_SIZE = {
+    "activation_heavy": "large",
+    "full_card": "large",
+    "generate": "large",
+    "prefill": "large",
+    "resnet": "convolutions",
+    "state_heavy": "large",
+    "weight_heavy": "large",
+}
+ALL = BUILT_IN | HELD_OUT | FULL_SIZE
+_PACKAGES = {"graphs": "torch_geometric", "language": "transformers", "large": "transformers"}
+
+
+def package_for(name: str) -> str | None:
+    """What the program needs besides torch."""
+    return _PACKAGES.get(ALL[name])
+
+
+def import_ahead(names: Iterable[str]) -> None:
+    """Does as much of these programs' importing as can be done without starting CUDA."""
+    for name in names:
+        if package_for(name) == "transformers":
+            for model in ("llama", "pegasus"):
+                importlib.import_module(f"transformers.models.{model}.modeling_{model}")
+        if package_for(name) != "torch_geometric":
+            importlib.import_module(f"{__name__}.{ALL[name]}")
 
 
 def start(name: str, seed: int = 1) -> Steps:
@@ -35,6 +62,6 @@ def start(name: str, seed: int = 1) -> Steps:
     # cuDNN sizes its workspaces by free memory, which would give each allocator a different program.
     torch.backends.cudnn.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)
-    module = importlib.import_module(f"{__name__}.{(BUILT_IN | HELD_OUT)[name]}")
+    module = importlib.import_module(f"{__name__}.{ALL[name]}")
     steps: Steps = getattr(module, name)(random.Random(seed))
     return steps

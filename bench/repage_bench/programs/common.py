@@ -22,7 +22,7 @@ def train(model: nn.Module, loss: Callable[[], Tensor]) -> Steps:
         torch.autograd.backward(loss())
         optimizer.step()
         optimizer.zero_grad()
-        yield
+        yield None
 
 
 def feed_forward(width: int, activation: nn.Module) -> nn.Sequential:

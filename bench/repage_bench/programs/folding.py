@@ -74,4 +74,4 @@ def fold_eval(random: Random) -> Steps:
                 msa, z = block(msa, z, chunk=64)
             kept.append(z[..., :2].float().contiguous())
         del msa, z
-        yield
+        yield None

@@ -85,4 +85,4 @@ def llm_decode(random: Random) -> Steps:
             for _ in range(12):
                 out = model(input_ids=_tokens(batch, 1), past_key_values=out.past_key_values, use_cache=True)
         del out
-        yield
+        yield None

@@ -44,4 +44,4 @@ def streams(random: Random) -> Steps:
         with torch.cuda.stream(random.choice(pool)), torch.no_grad():
             shape = random.randint(16, 256), random.randint(128, 1024), 1024
             model(torch.randn(shape, device=CUDA, dtype=torch.bfloat16))
-        yield
+        yield None

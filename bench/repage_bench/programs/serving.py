@@ -74,4 +74,4 @@ def batching_server(random: Random) -> Steps:
             running += [_arrival(random) for _ in range(arrivals)]
             _advance(layers, running)
             running = [request for request in running if request.tokens_left]
-        yield
+        yield None

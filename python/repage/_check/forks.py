@@ -18,7 +18,10 @@ class Skip(Exception):
 
 
 def in_a_fork(function: Callable[..., Any], seconds: float = LONGEST_SECONDS) -> dict[str, Any]:
-    """The outcome: {"value": its result}, {"skipped": the reason} or {"error": text}."""
+    """The outcome: {"value": its result}, {"skipped": the reason} or {"error": text}.
+
+    After so many seconds, unless they are 0, the fork is ended, and its error has "stopped" beside it.
+    """
     if left := signal.getitimer(signal.ITIMER_REAL)[0]:
         seconds = min(seconds, max(left / 2, left - _SECONDS_TO_REPORT))  # the fork that hangs must end first
     with tempfile.TemporaryFile("w+") as outcome, tempfile.TemporaryFile("w+", errors="replace") as printed:
@@ -28,12 +31,12 @@ def in_a_fork(function: Callable[..., Any], seconds: float = LONGEST_SECONDS) ->
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         outcome.seek(0)
         printed.seek(0)
-        return {"error": printed.read() + _ending(status, seconds)} if status else json.load(outcome)
+        if status == -signal.SIGALRM:
+            return {"error": f"{printed.read()}It was stopped after {seconds:.3g} s.", "stopped": True}
+        return {"error": printed.read() + _ending(status)} if status else json.load(outcome)
 
 
-def _ending(status: int, seconds: float) -> str:
-    if status == -signal.SIGALRM:
-        return f"It was stopped after {seconds:.0f} seconds."
+def _ending(status: int) -> str:
     if status < 0:
         return f"It died of signal {-status} ({signal.strsignal(-status)})."
     return f"It exited with {status}."
