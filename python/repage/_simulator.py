@@ -17,7 +17,16 @@ from repage._faults import Fault
 
 _SCHEDULES = ("idle", "late", "manual")
 _VMM = ("works", "absent", "lying")
-_VIOLATIONS = ("any", "unmap_pending", "unmapped", "no_access", "race", "wrong_data", "deadlock")
+_VIOLATIONS = (
+    "any",
+    "unmap_pending",
+    "unmapped",
+    "no_access",
+    "race",
+    "wrong_data",
+    "deadlock",
+    "mixed_range",
+)
 _SWITCHES = (
     "seed",
     "collect",

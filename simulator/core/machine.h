@@ -23,7 +23,7 @@ struct Machine {
   bool forked = false;
 
   sim_counters counters{};
-  std::array<uint64_t, SIM_VIOLATION_DEADLOCK + 1> violations{};
+  std::array<uint64_t, SIM_VIOLATION_MIXED_RANGE + 1> violations{};
   std::string first_violation;
   std::string last_rejection;
   uint64_t next_serial = 1;

@@ -29,6 +29,7 @@ bool admit(const Work& work, const Use& use, const Point& user, View* view) {
   };
 
   bool raced = false;
+  bool starts_on_host = false;
   for (uint64_t done = 0; done < use.size;) {
     const uint64_t address = use.address + done;
     auto* entry = holding(the<AddressSpace>().mappings, address);
@@ -43,6 +44,13 @@ bool admit(const Work& work, const Use& use, const Point& user, View* view) {
       return false;
     }
     Physical& physical = *mapping.physical;
+    const bool on_host = physical.label.device == kHost;
+    if (done == 0) starts_on_host = on_host;
+    if (work.is_copy_or_memset && on_host != starts_on_host) {
+      violate(SIM_VIOLATION_MIXED_RANGE,
+              describe(use.address) + ", a range that mixes host and device pages at " + hex(address));
+      return false;
+    }
     const uint64_t offset = address - entry->first;
     const uint64_t size = std::min(mapping.size - offset, use.size - done);
     done += size;

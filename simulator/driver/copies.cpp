@@ -46,7 +46,7 @@ void copy_on_device(const Views& views) {
 }
 
 Work copy_work(const End& to, const End& from, uint64_t size, bool stage) {
-  Work work{"a copy"};
+  Work work{.name = "a copy", .is_copy_or_memset = true};
   if (to.kind == End::Kind::kDevice) work.uses.push_back(to.use(size, Use::Mode::kWrite));
   if (from.kind == End::Kind::kDevice) work.uses.push_back(from.use(size, Use::Mode::kRead));
   void* target = to_pointer(to.address);
@@ -107,6 +107,7 @@ void fill(uint64_t address, uint32_t word, uint64_t size, CUstream handle) {
     for (uint64_t at = 0; at < count; at += sizeof word) std::memcpy(bytes + at, &word, sizeof word);
   };
   Work work{"a memset", {{address, size, Use::Mode::kWrite}}, zero_first};
+  work.is_copy_or_memset = true;
   if (device_end(address).kind == End::Kind::kPinned) {
     work.uses.clear();
     work.effect = [=](const Views&) { repeat(to_pointer<uint8_t*>(address), size); };

@@ -64,3 +64,26 @@ TEST_F(HostPages, AGrantNamesTheLocationTypeOfEveryPageInItsRange) {
   EXPECT_EQ(grant(mixed, kNuma, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 2 * kPage), CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(sim_backing_of(mixed).host_access, 0U);
 }
+
+TEST_F(HostPages, OnlyKernelsMayUseARangeThatHasDevicePagesToo) {
+  for (const uint64_t host_page : {0, 1}) {
+    const CUdeviceptr mixed = reserve(2 * kPage);
+    EXPECT_OK(cuMemMap(mixed + host_page * kPage, kPage, 0, create(kPage, at(kNuma)), 0));
+    EXPECT_OK(cuMemMap(mixed + (1 - host_page) * kPage, kPage, 0, create(), 0));
+    EXPECT_OK(allow(mixed, 2 * kPage));
+    write(nullptr, mixed, 2 * kPage);
+    EXPECT_OK(cuMemcpyDtoD(mixed, mixed + kPage, kPage));  // Each end lies on one side.
+    EXPECT_EQ(sim_violations(SIM_VIOLATION_ANY), 0U);
+
+    const CUdeviceptr across = mixed + kPage - 1;
+    char bytes[2]{};
+    EXPECT_OK(cuMemcpyDtoH(bytes, across, 2));
+    EXPECT_TRUE(violated(SIM_VIOLATION_MIXED_RANGE));
+    EXPECT_OK(cuMemcpyHtoD(across, bytes, 2));
+    EXPECT_TRUE(violated(SIM_VIOLATION_MIXED_RANGE));
+    EXPECT_OK(cuMemcpyDtoD(mixed, across, 2));
+    EXPECT_TRUE(violated(SIM_VIOLATION_MIXED_RANGE));
+    EXPECT_OK(cuMemsetD8(across, 0, 2));
+    EXPECT_TRUE(violated(SIM_VIOLATION_MIXED_RANGE));
+  }
+}

@@ -91,7 +91,8 @@ enum sim_violation {
   SIM_VIOLATION_NO_ACCESS,     /* Work uses a mapping that its device may not. */
   SIM_VIOLATION_RACE,          /* Two unordered users of one physical byte, of which one writes. */
   SIM_VIOLATION_WRONG_DATA,    /* sim_launch_read found other bytes than its pattern. */
-  SIM_VIOLATION_DEADLOCK       /* A wait outlasted deadlock_ms; it returns CUDA_ERROR_TIMEOUT. */
+  SIM_VIOLATION_DEADLOCK,      /* A wait outlasted deadlock_ms; it returns CUDA_ERROR_TIMEOUT. */
+  SIM_VIOLATION_MIXED_RANGE    /* One end of a copy, or a memset, has both host and device pages. */
 };
 
 /* With `collect` set: how many there were of a kind, and the first one's message ("" if none). */

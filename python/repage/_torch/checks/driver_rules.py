@@ -32,7 +32,9 @@ def _side_by_side(driver: Driver, hosts: list[bool]) -> None:
     for place, host in enumerate(hosts):
         driver.map(address + place * page, page, driver.create(page, host))
     driver.set_access(address, size)
-    _round_trip(driver, address, address, size)
+    copied = page if any(hosts) else size  # Repage copies no range that has both kinds of page
+    for start in range(address, address + size, copied):
+        _round_trip(driver, start, start, copied)
     driver.unmap(address, size)
 
 
