@@ -25,3 +25,5 @@ def test_check(check, machine, perform, figures):
     assert "error" not in outcome, outcome["error"]
     if machine.rehearsal and ".open_" in check and check in H100:
         assert outcome == H100[check]
+    if machine.rehearsal and "range_of_host_and_device" in check:
+        assert all("mixes host and device pages" in it for it in outcome["figures"].values())

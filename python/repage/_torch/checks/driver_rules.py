@@ -1,15 +1,18 @@
 """The driver's rules. Those that Repage relies on are asserted.
 
 CUDA's documentation leaves the `open_` ones open, so their figure is the driver's answer, and either
-answer passes. The simulator answers as an H100 did.
+answer passes. The simulator answers as an H100 did, and refuses what none was asked.
 """
 
 import ctypes
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from repage._check import forks
 from repage._check.forks import Skip
 from repage._torch.checks.support.common import LONG_KERNEL_CYCLES, MIB, needs_host_pages, outlasts_a_kernel
 from repage._torch.checks.support.driver import HOST_NUMA, NON_BLOCKING, Driver, answer
@@ -26,13 +29,19 @@ def _round_trip(
     assert holds(result, 1)
 
 
-def _side_by_side(driver: Driver, hosts: list[bool]) -> None:
+def _mapped(driver: Driver, hosts: list[bool]) -> tuple[int, int]:
+    """The address and size of a row of pages, each on the host or on the device."""
     page = driver.page
     size, address = len(hosts) * page, driver.reserve(len(hosts) * page)
     for place, host in enumerate(hosts):
         driver.map(address + place * page, page, driver.create(page, host))
     driver.set_access(address, size)
-    copied = page if any(hosts) else size  # Repage copies no range that has both kinds of page
+    return address, size
+
+
+def _side_by_side(driver: Driver, hosts: list[bool]) -> None:
+    address, size = _mapped(driver, hosts)
+    copied = driver.page if any(hosts) else size  # Repage copies no range that has both kinds of page
     for start in range(address, address + size, copied):
         _round_trip(driver, start, start, copied)
     driver.unmap(address, size)
@@ -45,6 +54,27 @@ def one_call_spans_several_handles() -> None:
 def host_pages_stand_beside_device_pages() -> None:
     needs_host_pages()
     _side_by_side(Driver(), [False, True, False])
+
+
+def _copy_a_mixed_range(host_first: bool, other_end: str, writing: bool) -> str:
+    driver = Driver()
+    address, size = _mapped(driver, [host_first, not host_first])
+    other, stream = block(size, other_end), torch.cuda.current_stream()
+    to, source = (address, other.data_ptr()) if writing else (other.data_ptr(), address)
+    found = answer(lambda: driver.call("cuMemcpyAsync", to, source, size, stream.cuda_stream))
+    stream.synchronize()
+    return found
+
+
+def open_copying_a_range_of_host_and_device_pages() -> dict[str, str]:
+    """Repage never lets a program do this, since the checks that did so died on an H100."""
+    needs_host_pages()
+    answers = {}
+    for host_first, other_end, writing in itertools.product((False, True), ("cpu", "cuda"), (True, False)):
+        outcome = forks.in_a_fork(functools.partial(_copy_a_mixed_range, host_first, other_end, writing))
+        case = f"{'host' if host_first else 'device'} first, {'from' if writing else 'to'} {other_end}"
+        answers[case] = outcome.get("value") or outcome["error"]
+    return answers
 
 
 def the_cpu_reads_host_pages_after_a_grant() -> None:
