@@ -137,29 +137,37 @@ void meet_peers(int device) {
   }
 }
 
-// Calls a member of CUDAPluggableAllocator that takes a std::function, given the end of its mangled name.
+// A function of the namespace torch::cuda::CUDAPluggableAllocator, given the end of its mangled name.
+template <class Signature>
+Signature* required_function(void* torch, const std::string& name) {
+  void* function = dlsym(torch, concat("_ZN5torch4cuda22CUDAPluggableAllocator", name).c_str());
+  if (!function) {
+    throw std::runtime_error(
+        "This torch's CUDAPluggableAllocator cannot tell Repage of record_stream and CUDA graphs, and "
+        "without that, memory would be corrupted. Call repage.install() instead.");
+  }
+  return reinterpret_cast<Signature*>(function);
+}
+
+// Calls a member of the class CUDAPluggableAllocator that takes a std::function.
 template <class Signature>
 void set_hook(void* torch, void* allocator, const char* member, std::function<Signature> hook) {
-  const std::string symbol = concat("_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator", member);
-  const auto set = reinterpret_cast<void (*)(void*, std::function<Signature>)>(dlsym(torch, symbol.c_str()));
-  if (!set) {
-    throw std::runtime_error(
-        "This torch's CUDAPluggableAllocator cannot tell Repage of record_stream and CUDA graphs, which "
-        "would "
-        "corrupt memory. Call repage.install() instead.");
-  }
-  set(allocator, std::move(hook));
+  required_function<void(void*, std::function<Signature>)>(torch, concat("22CUDAPluggableAllocator", member))(
+      allocator, std::move(hook));
 }
 
 // There is nothing to do where the caller is not PyTorch, or where these functions only supply a MemPool's
-// segments: PyTorch's own allocator then deals with streams and graphs.
-GraphPools& attach_to_torch() {
-  auto* pools = new GraphPools;  // graphs may be destroyed while the process exits
-  void* torch = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  const auto current = reinterpret_cast<std::shared_ptr<void> (*)()>(
-      torch ? dlsym(torch, "_ZN5torch4cuda22CUDAPluggableAllocator19getCurrentAllocatorEv") : nullptr);
-  void* allocator = current ? current().get() : nullptr;
-  if (!allocator) return *pools;
+// segments: PyTorch's own allocator then deals with streams and graphs. That may change until PyTorch has
+// started its allocator, so every request looks until the hooks are set. It throws if they cannot be.
+void attach_to_torch(GraphPools* pools) {
+  static std::atomic<bool> attached{false};
+  if (attached) return;
+  static void* const torch = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (!torch) return;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  void* allocator = required_function<std::shared_ptr<void>()>(torch, "19getCurrentAllocatorEv")().get();
+  if (!allocator || attached) return;
   set_hook<void(void*, CUstream)>(torch, allocator, "20set_record_stream_fnESt8functionIFvPvP11CUstream_stEE",
                                   record_stream);
   set_hook<void(int, PoolId, StreamFilter)>(
@@ -170,7 +178,7 @@ GraphPools& attach_to_torch() {
   set_hook<void(int, PoolId)>(torch, allocator, "16set_release_poolESt8functionIFviSt4pairIyyEEE",
                               std::bind_front(&GraphPools::release, pools));
   set_hook<void()>(torch, allocator, "12set_reset_fnESt8functionIFvvEE", std::bind_front(empty_cache, pools));
-  return *pools;
+  attached = true;
 }
 
 }  // namespace
@@ -181,7 +189,8 @@ using namespace repage;
 // CUDAPluggableAllocator wraps whatever comes back in a tensor, NULL too, and the first kernel then ruins the
 // context. An exception passes through it and reaches Python as a RuntimeError.
 void* repage_torch_alloc(size_t size, int device, void* stream) {
-  static GraphPools& graph_pools = attach_to_torch();
+  static GraphPools& graph_pools = *new GraphPools;  // graphs may be destroyed while the process exits
+  attach_to_torch(&graph_pools);
   meet_peers(device);
   const repage_request request{sizeof request,   size, 0, stream, graph_pools.pool_for(device, stream),
                                flags_for(stream)};

@@ -32,6 +32,13 @@ target_link_libraries(allocator_test PRIVATE repage_core allocator_model GTest::
 # The sanitizers are for the allocator, and these are slow to compile.
 set_target_properties(allocator_model allocator_test PROPERTIES
   COMPILE_OPTIONS "-Wall;-Wextra;-O0;-g0" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+foreach(has NOTHING CURRENT_ALLOCATOR)
+  add_library(torch_with_${has} SHARED support/torch_without_hooks.cpp)
+  target_compile_definitions(torch_with_${has} PRIVATE HAS_${has})
+  set_target_properties(torch_with_${has} PROPERTIES OUTPUT_NAME torch_cuda LIBRARY_OUTPUT_DIRECTORY ${has})
+  target_compile_definitions(allocator_test PRIVATE TORCH_WITH_${has}="$<TARGET_FILE:torch_with_${has}>")
+  add_dependencies(allocator_test torch_with_${has})
+endforeach()
 add_test(NAME allocator COMMAND allocator_test --gtest_brief=1)
 
 if(NOT REPAGE_SANITIZE)

@@ -1,5 +1,6 @@
 // Poor drivers, hostile surroundings, and the ends of processes.
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -69,6 +70,23 @@ TEST_F(Process, TheTwoFunctionFormThrowsRatherThanGiveNull) {
     EXPECT_NE(repage_torch_alloc(60 * kMiB, 0, nullptr), nullptr);
   };
   in_a_new_process(work, "^repage: double free[^\n]*\n$");
+}
+
+TEST_F(Process, TheTwoFunctionFormRefusesATorchWhoseHooksItCannotSet) {
+  for (const char* torch : {TORCH_WITH_NOTHING, TORCH_WITH_CURRENT_ALLOCATOR}) {
+    in_a_new_process([torch] {
+      plug_in(card_of(64 * kMiB));
+      ASSERT_NE(dlopen(torch, RTLD_NOW), nullptr);
+      for (int twice = 0; twice < 2; ++twice) {
+        try {
+          repage_torch_alloc(kMiB, 0, nullptr);
+          ADD_FAILURE() << "the request was served";
+        } catch (const std::runtime_error& error) {
+          EXPECT_TRUE(contains(error.what(), "Call repage.install() instead"));
+        }
+      }
+    });
+  }
 }
 
 TEST_F(Process, AForkedChildIsRefusedEvenWhileAnotherThreadHoldsTheLock) {

@@ -1,5 +1,7 @@
 """Repage as a CUDAPluggableAllocator, which PyTorch gives only two functions."""
 
+import ctypes
+
 import torch
 from common import MIB, block, capture_copy, holds, pattern, replays
 from pytest import raises
@@ -28,6 +30,12 @@ def record_stream_keeps_a_block_from_its_own_stream():
     batch.record_stream(side)
     del batch
     assert block(8 * MIB).data_ptr() != address
+
+
+def the_hooks_are_set_although_a_direct_call_came_first():
+    library = ctypes.CDLL(str(_paths.LIBRARY))
+    library.repage_torch_alloc(ctypes.c_size_t(512), 0, None)
+    record_stream_keeps_a_block_from_its_own_stream()
 
 
 def a_graphs_temporaries_are_not_given_to_later_tensors():

@@ -149,6 +149,15 @@ def freeing_pinned_memory_waits_for_other_streams() -> None:
     _waits_for_a_kernel(_free_of_pinned_memory(Driver()))
 
 
+def both_frees_wait_for_a_host_function() -> None:
+    """Repage tests its first frees against one, and would otherwise turn to cuCtxSynchronize."""
+    driver, stream = Driver(), torch.cuda.Stream()
+    for free in (_free_of_device_memory(driver), _free_of_pinned_memory(driver)):
+        driver.call("cuLaunchHostFunc", stream.cuda_stream, ctypes.CDLL(None).usleep, 100_000)
+        free()
+        assert stream.query(), "the free returned while the host function ran"
+
+
 def open_legacy_ipc_of_paged_memory() -> str:
     driver = Driver()
     address = driver.show(driver.create(driver.page), driver.page)
