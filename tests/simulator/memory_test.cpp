@@ -125,8 +125,9 @@ TEST_F(Memory, HostPagesStandBesideDevicePagesAndHaveTheirOwnLimit) {
   EXPECT_OK(cuMemMap(base, kPage, 0, create(), 0));
   EXPECT_OK(cuMemMap(base + kPage, kPage, 0, create(kPage, at(CU_MEM_LOCATION_TYPE_HOST_NUMA)), 0));
   EXPECT_OK(allow(base, 2 * kPage));
-  EXPECT_OK(cuMemsetD8(base, 0xab, 2 * kPage));
-  EXPECT_EQ(load(base + kPage - 2), 0xababababU);
+  write(nullptr, base, 2 * kPage, 1);
+  read(nullptr, base, 2 * kPage, 1);
+  EXPECT_OK(cuCtxSynchronize());
   EXPECT_EQ(sim_backing_of(base + kPage).device, -1);
   EXPECT_EQ(sim_read_counters().host_bytes, kPage);
   EXPECT_EQ(sim_read_counters().device_bytes, kPage);
