@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 
@@ -80,3 +81,15 @@ def test_a_patterns_row(name, tmp_path):
 def test_the_readme_repeats_the_benchmarks(in_readme, in_benchmarks):
     held_out, _, real, nine, _ = row(BENCHMARKS, in_benchmarks)
     assert row((ROOT / "README.md").read_text(), in_readme) == [held_out, real, nine]
+
+
+@pytest.mark.parametrize(
+    ("in_readme", "table"),
+    [("With room to spare", "With room"), ("On a card of 1.03 or 1.05 times peak live", "On a tight card")],
+)
+def test_the_readme_sums_up_the_step_times(in_readme, table):
+    rows = BENCHMARKS.partition(f"| {table} | Repage | Expandable segments |")[2].partition("\n\n")[0]
+    pairs = re.findall(r"^\| \w+ \| ([\d.]+) \| ([\d.]+) \|", rows, re.MULTILINE)
+    ratios = [float(ours) / float(theirs) for ours, theirs in pairs]
+    figures = [len(ratios), *(f"{sum_up(ratios):.2f}" for sum_up in (geometric_mean, min, max))]
+    assert row((ROOT / "README.md").read_text(), in_readme) == [[str(figure)] for figure in figures]
