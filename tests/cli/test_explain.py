@@ -172,10 +172,11 @@ def wrap(text, width, at_words):
         pytest.param(card(0.02, 4, 1, 0.25), Cause.REFUSED.value, id="refused_beside_a_cache"),
         pytest.param(card(0.02, 0.03, 23, 0.01), "a full card", id="the_last_few_mib_are_no_refusal"),
         pytest.param(card(0.04, 0.02, 38.5, 0.3), "fragmentation on a nearly full card", id="narrow"),
+        pytest.param(card(0.125, 0.04, 10.25, 0.4), Cause.NEARLY_FULL.value, id="growing_in_small_steps"),
         pytest.param(card(0.02, 0.02, 3, 0.25, 5), "memory held outside PyTorch", id="outweighs_the_cache"),
         pytest.param(card(2, 30, 9, 0.5, 9, limit=10), "a limit, not the card", id="fraction"),
         pytest.param(card(2, 30, 6, 3.5, 20, limit=10), "fragmentation", id="a_fraction_hides_others"),
-        pytest.param(card(0.2, 0.01, 58, 2, -16), "fragmentation", id="asleep_and_fragmented"),
+        pytest.param(card(0.2, 0.01, 57, 3, -16), "fragmentation", id="asleep_and_fragmented"),
         pytest.param(card(3, 0.5, 58, 0.5, -16), "true shortfall of 2.00 GiB", id="asleep_and_short"),
         pytest.param(card(2, 30, 6, 3.5, limit=10), "fragmentation", id="fragmented_under_a_fraction"),
     ],
@@ -222,14 +223,16 @@ def test_a_whole_report(tmp_path, capsys):
           Asked for 2.00 GiB on GPU 0 of 40.00 GiB: 35.00 GiB allocated, 3.00 GiB cached, 512.00 MiB outside \
 PyTorch, 1.50 GiB free.
           Free and cached memory together hold this request, with 2.50 GiB to spare.
-          Try `repage run`, which can put scattered free memory together.
-          The job may need more later than this request shows. If so, add `--spill auto`.
+          Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True or `repage run`, to put scattered free memory \
+together.
+          The job may need more later than this request shows. If so, add `--spill auto` to `repage run`.
         line 3, rank1 (and 1 more like it): true shortfall of 2.50 GiB
           Asked for 4.00 GiB on GPU 0 of 40.00 GiB: 38.00 GiB allocated, 1.00 GiB cached, 512.00 MiB outside \
 PyTorch, 512.00 MiB free.
           This request lacks 2.50 GiB. The job lacks at least that, and may need far more.
           CUDA graphs or other private pools keep 2.00 GiB of the allocated memory idle, for their own use.
-          Use a smaller batch or model, or try `repage run --spill auto` to go on slowly in host memory.
+          In training, try activation checkpointing if it is off. Next, use a smaller batch or model.
+          Last, `repage run --spill auto` goes on in host memory, where a step may take several times as long.
         """)
 
 
@@ -249,7 +252,7 @@ PyTorch, 512.00 MiB free.
         (torch_2_8(card(1, 0.5, 9, 0, 30, process=9.5)).partition("Of the")[0], "by other processes"),
         (torch_2_8(EXAMPLE).partition("Of the")[0], "cut off before its last figures"),
         (rocm(card(2, 0, 22, 0.1)).replace("0 bytes is free", "17179869183.98 GiB is free"), "0 bytes free"),
-        (rocm(EXAMPLE), "expandable_segments:True. Repage runs only on NVIDIA's"),
+        (rocm(EXAMPLE), "expandable_segments:True.\n  Repage runs only on NVIDIA's"),
         (torch_1_9(EXAMPLE).replace("CUDA", "NPU").replace("GPU", "NPU"), "fragmentation"),
         (
             "XPU out of memory. Tried to allocate 1.00 GiB. GPU 0 has a total capacity of 9.00 GiB.",
@@ -339,6 +342,12 @@ def test_other_messages(text, expected, tmp_path, capsys):
         ("Out of memory: Killed process 77 (python)", "a process was killed"),
         ("DataLoader worker (pid 77) is killed by signal: Killed.", "perhaps out of host memory"),
         ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`", "perhaps"),
+        ("RuntimeError: cuFFT error: CUFFT_INTERNAL_ERROR", "perhaps"),
+        ("RuntimeError: CUDA Error: out of memory at /src/csrc/cumem_allocator.cpp:62", "vLLM's sleep mode"),
+        ("[torch_memory_saver.cpp] CUresult error: 2 (out of memory) file=core.cpp", "torch_memory_saver"),
+        ("[ExpandableSegmentVA] Failed to reserve 95 bytes of virtual address space.", "expandable segments"),
+        ("[cudaMallocAsync] recovered from an allocation failure by trimming the pool", "a warning"),
+        ("Preemptively rejecting allocation: requested 2.00 GiB", "a warning"),
         ("fatal: the frobnicator is out of memory", "out of memory, with no figures"),
     ],
 )
@@ -351,7 +360,7 @@ def test_other_errors_are_named_once(text, name):
     "text",
     [
         "",
-        "CUDA out of memory while tuning a small network",
+        "BLOOM has room to zoom",
         "The allocation on device memory is slow",
         '    if "CUDA out of memory." in str(error):\nloss on cuda:0 is 1',
         "    except torch.OutOfMemoryError:",
@@ -362,6 +371,81 @@ def test_other_errors_are_named_once(text, name):
 )
 def test_talk_of_memory_is_no_message(text, tmp_path, capsys):
     assert explain(text, tmp_path, capsys).startswith("No out-of-memory message was found")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CUDA out of memory while tuning a small network",
+        "skipping batch 7 after an OOM",
+        "retrying (cuda_oom)",
+        "The GPU ran out of VRAM",
+        "Not enough GPU memory for this resolution",
+        "insufficient device memory",
+        "vk::Device::allocateMemory: ErrorOutOfDeviceMemory",
+        "Could not allocate 3 GB on the GPU",
+        "CL_MEM_OBJECT_ALLOCATION_FAILURE",
+    ],
+)
+def test_any_line_about_running_out_is_shown_if_there_is_nothing_better(text, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK", 600)
+    filler = "step 1\n" * 500
+    assert [it.line for it in messages(filler + text, filler)] == [501]
+    assert contents(f"{text}\n{torch_2_8(EXAMPLE)}") == [EXAMPLE]
+
+
+def test_the_warning_of_a_failed_cuda_malloc_counts_only_without_the_error(tmp_path, capsys):
+    warning = (
+        "[W904 12:06:06 CUDACachingAllocator.cpp:3933] memory allocation failed with OOM on device 2 while "
+        f"trying to allocate {128 * MIB} bytes (free: {100 * MIB}, total: {64 * GIB})."
+    )
+    said = explain(f"an OOM is near\n{warning}", tmp_path, capsys)
+    assert (
+        said.startswith("line 2: a warning") and "128.00 MiB on GPU 2 of 64.00 GiB: 100.00 MiB free" in said
+    )
+    assert contents(f"{warning}\n{torch_2_8(EXAMPLE)}") == [EXAMPLE]
+
+
+@given(states, st.sampled_from(WORDINGS), st.integers(60, 600))
+def test_a_message_is_known_by_its_figures(figures, wording, width):
+    text = "Ranking failed: Tried" + wording(figures).partition("Tried")[2]
+    assert contents("\n".join(wrap(text, width, at_words=True))) == [figures]
+
+
+def test_a_message_without_its_request_gives_the_account(tmp_path, capsys):
+    said = explain("GPU" + torch_2_8(EXAMPLE).partition("GPU")[2], tmp_path, capsys)
+    assert said.startswith("line 1: cut off before its request\n") and "35.00 GiB allocated" in said
+
+
+def after(frame, figures):
+    return f'Traceback (most recent call last):\n  File "{frame}\n    f()\n{torch_2_8(figures)}'
+
+
+SHORT, ROOMY = card(4, 0.5, 38, 1), card(10, 70, 8, 0.1)
+CHECKPOINT = '/env/torch/utils/checkpoint.py", line 9, in forward'
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "unwanted"),
+    [
+        (after(CHECKPOINT, SHORT), "already on", "try activation"),
+        (f'File "{CHECKPOINT}\n' + after('a.py", line 1, in f', SHORT), "try activation", "already on"),
+        (after('/env/torch/optim/adam.py", line 9, in _multi_tensor_adam', SHORT), "fused=True", "checkp"),
+        (after('/env/modeling_utils.py", line 9, in from_pretrained', SHORT), "loading weights", "checkp"),
+        (after(r'C:\env\site-packages\a.py", line 9, in f', EXAMPLE), "only on Linux", "expandable"),
+        (torch_2_8(EXAMPLE) + " expandable_segments is enabled. If instead", "already on", "segments:True"),
+        (f"expandable_segments: memory mapping failed with OOM\n{rocm(EXAMPLE)}", "smaller", "segments:True"),
+        (torch_2_8(ROOMY) + " This allocation exceeds the expandable-segment reserve", "_reserve", "driver"),
+        (torch_2_8(ROOMY) + " The custom allocator backing this MemPool returned", "MemPool's", "driver"),
+        (torch_1_13(EXAMPLE), "needs torch 2.8", "Linux"),
+        ("(TaskRunner pid=11) " + torch_2_8(card(2, 0, 39, 0.1, -15)), "asleep", "Linux"),
+        (torch_2_8(card(3, 0, 107, 0.1, -43)), "asleep", "Linux"),
+        ("Failed to allocate memory for requested buffer", "repage.allocators.onnxruntime", "does not"),
+    ],
+)
+def test_advice_fits_the_words_around_the_figures(text, wanted, unwanted, tmp_path, capsys):
+    said = explain(text, tmp_path, capsys)
+    assert wanted in said and unwanted not in said, said
 
 
 def test_a_launchers_echo_is_not_listed_beside_the_real_message():

@@ -2,5 +2,6 @@
 
 `lines` cleans a log and `log` finds the messages in it. `wordings` reads the figures of PyTorch's and
 Repage's, `libraries` names anybody else's, and `snapshot` takes the same figures from a memory snapshot.
-`verdict` judges the figures, and `advice` puts that into words.
+`clues` reads the words around the figures. `verdict` judges the figures,
+and `advice` puts that into words.
 """

@@ -1,5 +1,6 @@
 """Puts a verdict into words. It is about one request, so nothing here may promise that the job will fit."""
 
+from repage._explain.clues import Clue
 from repage._explain.libraries import Named
 from repage._explain.verdict import Cause, Verdict, judge
 from repage._explain.wordings import Figures, NoFigures
@@ -52,6 +53,17 @@ _SUSPECTS = {
         "Look for other jobs or a desktop ({smi}), then for a second framework or NCCL's buffers.",
     ),
 }
+_CURES = {
+    Cause.LIMIT: "Raise it: see torch.cuda.set_per_process_memory_fraction.",
+    Cause.SEGMENT_RESERVE: "Raise or remove expandable_segments_reserve in PYTORCH_CUDA_ALLOC_CONF.",
+    Cause.POOL_ALLOCATOR: "The card has room. Look for that allocator's own warnings, earlier in the log.",
+    Cause.CUT_OFF: "Find the whole message in the job's own output.",
+    Cause.NO_REQUEST: "Find the whole message in the job's own output.",
+}
+_EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+_SPILL = (
+    "Last, `repage run --spill auto` goes on in host memory, where a step may take several times as long."
+)
 
 
 def describe(content: Figures | NoFigures | Named) -> list[str]:
@@ -84,7 +96,8 @@ def _account(figures: Figures, verdict: Verdict) -> str:
     parts.append(f"{size(figures.free)} free")
     card = "a card" if figures.device is None else f"GPU {figures.device}"
     card += "" if figures.total is None else f" of {size(figures.total)}"
-    return f"Asked for {size(figures.request)} on {card}: {', '.join(parts)}."
+    request = size(figures.request) if figures.request else "an unknown amount"
+    return f"Asked for {request} on {card}: {', '.join(parts)}."
 
 
 def _absent(verdict: Verdict) -> list[str]:
@@ -102,11 +115,13 @@ def _fit(figures: Figures, verdict: Verdict) -> list[str]:
     if verdict.cause is Cause.LIMIT:
         limit = "A limit or headroom" if figures.limit is None else f"A limit of {size(figures.limit)}"
         return [f"{limit} keeps the job from the rest of the card, which would hold this request."]
+    if verdict.cause is Cause.NO_REQUEST:
+        return []
     if verdict.short:
         return [
             f"This request lacks {size(verdict.short)}. The job lacks at least that, and may need far more."
         ]
-    if figures.cached is None or verdict.cause is Cause.REFUSED:
+    if figures.cached is None or verdict.cause in (Cause.REFUSED, Cause.POOL_ALLOCATOR):
         return []
     return [f"Free and cached memory together hold this request, with {size(verdict.spare)} to spare."]
 
@@ -120,40 +135,81 @@ def _advice(figures: Figures, verdict: Verdict) -> list[str]:
     if verdict.cause in _SUSPECTS:
         smi = {"CUDA": "nvidia-smi", "HIP": "rocm-smi"}.get(figures.platform, "the maker's monitor")
         return [_SUSPECTS[verdict.cause][1].format(smi=smi)]
-    if verdict.cause is Cause.LIMIT:
-        return ["Raise it: see torch.cuda.set_per_process_memory_fraction."]
-    if verdict.cause is Cause.CUT_OFF:
-        return ["Find the whole message in the job's own output."]
+    if verdict.cause in _CURES:
+        return [_CURES[verdict.cause]]
     if verdict.cause is Cause.REFUSED:
         return [
             "Another allocator would meet the same refusal. Look for a process that briefly held memory,",
             "or a quota on a shared card. On Windows and WSL, look at host memory and the page file.",
             *(["A memory fraction looks the same in a snapshot."] if figures.total is None else []),
         ]
-    return _with_repage(figures, verdict) if figures.platform == "CUDA" else _without_repage(verdict)
-
-
-def _with_repage(figures: Figures, verdict: Verdict) -> list[str]:
-    spill = "Use a smaller batch or model, or try `repage run --spill auto` to go on slowly in host memory."
-    if verdict.holders.overflowed:
-        return ["Use a smaller batch or model. Repage runs only on Linux."]
-    if verdict.cause is Cause.FRAGMENTATION:
-        return [
-            "Try `repage run`, which can put scattered free memory together.",
-            "The job may need more later than this request shows. If so, add `--spill auto`.",
-        ]
-    if verdict.cause is Cause.UNDECIDED:
+    if verdict.cause is Cause.UNDECIDED and figures.platform == "CUDA":
         return [
             "The card is large enough, but the message does not say how much of it is cached.",
             "Under `repage run` the job either fits or gets an error that accounts for the whole card.",
         ]
-    if verdict.cause is Cause.SHORTFALL:
-        limit = figures.limit is not None and figures.total is not None and figures.limit < figures.total
-        return [*([f"A limit holds the job to {size(figures.limit or 0)}."] if limit else []), spill]
-    return ["So little is left that a better allocator alone is unlikely to finish the job.", spill]
+    steps = _defragment if verdict.cause is Cause.FRAGMENTATION else _need_less
+    return [*steps(figures, verdict), *_obstacle(figures, verdict)]
 
 
-def _without_repage(verdict: Verdict) -> list[str]:
-    if verdict.cause is Cause.FRAGMENTATION:
-        return [f"Try PyTorch's expandable_segments:True. {_NOT_CUDA}"]
-    return [f"Use a smaller batch or model. {_NOT_CUDA}"]
+def _can_use_repage(figures: Figures, verdict: Verdict) -> bool:
+    return figures.platform == "CUDA" and not _on_windows(figures, verdict)
+
+
+def _on_windows(figures: Figures, verdict: Verdict) -> bool:
+    return verdict.holders.overflowed or Clue.WINDOWS in figures.clues
+
+
+def _obstacle(figures: Figures, verdict: Verdict) -> list[str]:
+    if figures.platform != "CUDA":
+        return [_NOT_CUDA]
+    if _on_windows(figures, verdict):
+        return ["Repage runs only on Linux."]
+    return ["Repage needs torch 2.8 or later, and this is older."] if Clue.OLD_TORCH in figures.clues else []
+
+
+def _defragment(figures: Figures, verdict: Verdict) -> list[str]:
+    # Windows lacks expandable segments, and sleep modes refuse them.
+    ruled_out = Clue.EXPANDABLE in figures.clues or _on_windows(figures, verdict) or verdict.holders.absent
+    if not _can_use_repage(figures, verdict):
+        return _need_less(figures, verdict) if ruled_out else ["Try PyTorch's expandable_segments:True."]
+    if Clue.EXPANDABLE in figures.clues:
+        first = (
+            "Expandable segments are already on. `repage run` strands less around small blocks, and may help."
+        )
+    else:
+        means = "`repage run`" if ruled_out else f"{_EXPANDABLE} or `repage run`"
+        first = f"Try {means}, to put scattered free memory together."
+    return [
+        first,
+        "The job may need more later than this request shows. If so, add `--spill auto` to `repage run`.",
+    ]
+
+
+def _need_less(figures: Figures, verdict: Verdict) -> list[str]:
+    """The cheapest change comes first."""
+    lines = []
+    if verdict.cause in (Cause.NEARLY_FULL, Cause.FULL):
+        lines.append("So little is left that a better allocator alone is unlikely to finish the job.")
+    elif figures.limit is not None and figures.total is not None and figures.limit < figures.total:
+        lines.append(f"A limit holds the job to {size(figures.limit)}.")
+    if verdict.holders.absent and not verdict.holders.overflowed:
+        lines.append(
+            "If an inference engine shares the card, lower its share (gpu_memory_utilization in vLLM)."
+        )
+    if Clue.LOADING in figures.clues:
+        lines.append(
+            "It failed while loading weights, so a smaller batch is no help. Use fewer bits, or more GPUs."
+        )
+    elif Clue.OPTIMIZER in figures.clues:
+        lines.append(
+            "It failed in the optimizer's step, so a smaller batch is little help. Try fused=True, which"
+        )
+        lines.append("needs no temporary tensors, or an optimizer with less state.")
+    elif Clue.CHECKPOINTING in figures.clues:
+        lines.append("Activation checkpointing is already on. Use a smaller batch or shorter inputs.")
+    else:
+        lines.append(
+            "In training, try activation checkpointing if it is off. Next, use a smaller batch or model."
+        )
+    return [*lines, *([_SPILL] if _can_use_repage(figures, verdict) else [])]

@@ -3,18 +3,32 @@
 The patterns are written as in `wordings`.
 """
 
+import enum
 from typing import NamedTuple
 
+from repage._explain.lines import Line
 from repage._explain.wordings import pattern
+from repage._units import format_bytes
+
+
+class Doubt(enum.IntEnum):
+    """A line with any is reported only if the log has none with less."""
+
+    NONE = 0
+    WARNING = 1
+    UNKNOWN_ERROR = 2
+    SYMPTOM = 3
+    MENTION = 4
 
 
 class Named(NamedTuple):
     headline: str
     advice: tuple[str, ...]
+    doubt: Doubt
 
 
-def _named(headline: str, *advice: str) -> Named:
-    return Named(headline, advice)
+def _named(headline: str, *advice: str, doubt: Doubt = Doubt.NONE) -> Named:
+    return Named(headline, advice, doubt)
 
 
 def _own_allocator(library: str, *advice: str) -> Named:
@@ -22,6 +36,14 @@ def _own_allocator(library: str, *advice: str) -> Named:
         f"{library} ran out of memory",
         *advice,
         "It has an allocator of its own, which `repage run` does not replace.",
+    )
+
+
+def _can_share(library: str, module: str, advice: str) -> Named:
+    return _named(
+        f"{library} ran out of memory",
+        advice,
+        f"If its cache is fragmented, or competes with PyTorch's, repage.allocators.{module} can replace it.",
     )
 
 
@@ -42,22 +64,51 @@ def _host(headline: str) -> Named:
     )
 
 
+def _symptom(library: str) -> Named:
+    return _named(
+        "perhaps out of memory",
+        f"{library} fails like this on a full card, but also on a faulty installation or input.",
+        "See how full the card is at that moment (nvidia-smi), or try a smaller batch.",
+        doubt=Doubt.SYMPTOM,
+    )
+
+
+def _failed_malloc(device: str, request: str, free: str, total: str) -> Named:
+    """From torch 2.13. It warns each time, also when emptying its cache then makes room."""
+    asked, left, card = (format_bytes(int(it)) for it in (request, free, total))
+    return _named(
+        "a warning from PyTorch that the card was full",
+        f"Asked the driver for {asked} on GPU {device} of {card}: {left} free.",
+        "PyTorch then frees its cache and tries again. Its own error does not follow, so either that worked,",
+        "or an extension hid the error, as in `torch_call_dispatcher(...) API call failed`.",
+        "If the job failed, use a smaller batch or, under vLLM, a lower --gpu-memory-utilization.",
+        doubt=Doubt.WARNING,
+    )
+
+
 _UNKNOWN = _named(
     "out of memory, with no figures",
     "The wording is not one that `repage explain` knows, so it cannot tell the cause.",
+    doubt=Doubt.UNKNOWN_ERROR,
 )
-_SYMPTOM = _named(
+_MENTION = _named(
     "perhaps out of memory",
-    "cuBLAS and cuDNN fail like this on a full card, but also on a faulty installation or input.",
-    "See how full the card is at that moment (nvidia-smi), or try a smaller batch.",
+    "This line speaks of running out of memory, but is no error that `repage explain` knows.",
+    "If the program caught an error, have it print the whole text.",
+    doubt=Doubt.MENTION,
 )
 _KILLED = _named(
     "perhaps out of host memory",
     "A process got SIGKILL, as when the kernel runs out of host memory. `dmesg` says whether it did.",
+    doubt=Doubt.SYMPTOM,
 )
-VAGUE = (_UNKNOWN, _SYMPTOM, _KILLED)
+_FAILED_MALLOC = pattern(
+    r"""memory allocation failed with oom on device (\d{1,3}) while trying to allocate (\d{1,20}) bytes
+    \( free: (\d{1,20}), total: (\d{1,20})"""
+)
 _NOT_CUDA = "Repage runs only on NVIDIA's GPUs."
 _OUT_OF_MEMORY = r"(?<!cuda) (?<!hip) out of memory (?!error)"  # and not as part of PyTorch's message
+_KIND = r"(?: free | available )? (?: gpu | device | cuda | video )?"
 # The first that matches names the line, so those that quote CUDA's own error stand before it.
 _WORDINGS = {
     r"""default cpu allocator: (?: can't allocate | not enough ) | allocate pinned host memory
@@ -79,6 +130,31 @@ _WORDINGS = {
     r"memory mapping failed with oom on device": _named(
         "a warning from PyTorch's expandable segments",
         "The card was full, so PyTorch freed its cache and tried again. If that failed, an error follows.",
+    ),
+    r"recovered from an allocation failure": _named(
+        "a warning from cudaMallocAsync",
+        "The card was full, and PyTorch went on after emptying the pool.",
+        doubt=Doubt.WARNING,
+    ),
+    r"preemptively rejecting allocation": _named(
+        "a warning that per_process_memory_fraction refused a request",
+        "Raise the fraction, or set throw_on_cudamalloc_oom:false so that PyTorch tries its cache first.",
+        doubt=Doubt.WARNING,
+    ),
+    r"failed to reserve \d+ bytes of virtual address space": _named(
+        "expandable segments ran out of addresses",
+        "The card's memory is not the cause. Lower expandable_segments_reserve, use fewer streams,",
+        "or raise `ulimit -v`.",
+    ),
+    r"out of memory .{0,120} cumem_allocator": _named(
+        "vLLM's sleep mode could not get its memory",
+        "To wake, it needs room for all its weights and its whole KV cache. Before wake_up(), have the",
+        "trainer offload what it can and call torch.cuda.empty_cache(), or lower gpu_memory_utilization.",
+    ),
+    r"curesult error: 2 \( out of memory \) file=": _named(
+        "torch_memory_saver could not get its memory",
+        "To resume, it needs room for all that it paused. Before that, have the trainer offload what it can",
+        "and call torch.cuda.empty_cache(), or lower SGLang's mem_fraction_static.",
     ),
     r"less than desired gpu memory utilization": _named(
         "vLLM found less free memory than gpu_memory_utilization asks for",
@@ -105,12 +181,14 @@ _WORDINGS = {
         "Use a smaller batch. It takes most of the card at its start: to share one with PyTorch, set",
         "TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.",
     ),
-    r"out of memory (?: allocating | to allocate ) [\d,]+ bytes": _own_allocator(
-        "CuPy", "Its pool keeps freed blocks until cupy.get_default_memory_pool().free_all_blocks()."
+    r"out of memory (?: allocating | to allocate ) [\d,]+ bytes": _can_share(
+        "CuPy", "cupy", "Its pool keeps freed blocks until cupy.get_default_memory_pool().free_all_blocks()."
     ),
     r"""failed to allocate memory for requested buffer
-    | allocaterawinternal .{0,200} is smaller than requested""": _own_allocator(
-        "ONNX Runtime", "Use smaller inputs, and look at gpu_mem_limit and arena_extend_strategy."
+    | allocaterawinternal .{0,200} is smaller than requested""": _can_share(
+        "ONNX Runtime",
+        "onnxruntime",
+        "Use smaller inputs, and look at gpu_mem_limit and arena_extend_strategy.",
     ),
     r"bad_alloc: (?: out_of_memory | rmm | cuda error )": _own_allocator("RMM (RAPIDS)"),
     r"out of memory error on gpu \d": _own_allocator("PaddlePaddle"),
@@ -134,13 +212,24 @@ _WORDINGS = {
     + _OUT_OF_MEMORY: _beside_pytorch("CUDA"),
     r"std::bad_alloc": _host("C++ could not allocate memory"),
     r"(?: error | fail | fatal | exception ) .{0,120}? out_?of_?memory | out_?of_?memory_?error": _UNKNOWN,
-    r"""cu (?:blas|dnn) _status_not_initialized | unable to find a valid cudnn algorithm""": _SYMPTOM,
+    r"cublas_status_ (?: not_initialized | execution_failed | internal_error )": _symptom("cuBLAS"),
+    r"""cudnn_status_ (?: not_initialized | execution_failed | internal_error )
+    | unable to find a valid cudnn algorithm""": _symptom("cuDNN"),
+    r"cufft_internal_error": _symptom("cuFFT"),
+    r"cusolver_status_internal_error": _symptom("cuSOLVER"),
     r"killed by signal: killed | signal 9 \( sigkill \)": _KILLED,
+    rf"""out _? of _? {_KIND} _? (?: memory | vram )
+    | (?: not enough | insufficient ) {_KIND} (?: memory | vram )
+    | (?: memory | vram ) (?: is | was )? exhausted
+    | (?: memory | cuda | gpu | device | mem_object ) _? alloc (?:ation)? _? fail
+    | (?: failed to | unable to | could not | can not ) allocate
+      .{{0,80}} (?: memory (?!in static) | vram | gpu | cuda | device )""": _MENTION,
 }
 _PATTERNS = [(pattern(wording), named) for wording, named in _WORDINGS.items()]
 # Nearly every line fails this one search, and is spared the others.
 _WORTH_A_LOOK = pattern(
     "memory | alloc | oom | resource | kv cache | not a failure | _status_ | cudnn | kill"
+    "| vram | cufft | address space"
 )
 # Lines of source that a traceback shows.
 _SOURCE_CODE = pattern(
@@ -148,15 +237,19 @@ _SOURCE_CODE = pattern(
 )
 
 
-def name(line: str, continuation: str) -> Named | None:
+def name(line: Line, continuation: str) -> Named | None:
     """The error that starts in `line`. It may be wrapped, and go on in `continuation`."""
-    joined = line + continuation
-    if not _WORTH_A_LOOK.search(joined) or _SOURCE_CODE.search(line):
+    joined = line.text + continuation
+    if not _WORTH_A_LOOK.search(joined) or _SOURCE_CODE.search(line.text):
         return None
-    named = _first_match(line)
-    if named in (None, *VAGUE) and _first_match(continuation) is None:
-        return _first_match(joined) or named
-    return named
+    if "memoryallocationfailed" in line.text and (figures := _FAILED_MALLOC.search(joined)):
+        return _failed_malloc(*figures.groups())
+    named = _first_match(line.text)
+    if (named is None or named.doubt) and _first_match(continuation) in (None, _MENTION):
+        whole = _first_match(joined)
+        if whole is not _MENTION or _first_match(continuation) is None:
+            named = whole or named
+    return named or (_MENTION if line.says_oom else None)
 
 
 def _first_match(text: str) -> Named | None:

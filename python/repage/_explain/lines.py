@@ -10,10 +10,13 @@ _LONGEST_LINE = 4000  # a longer one is handed on in pieces
 # Every message holds one of these, once all but its letters are dropped. They must be rare in other lines,
 # yet short: a wrapped message has to keep one whole, whatever prefix comes after the break.
 _HINTS = b"""
-    outofm aoutof fmemory toalloc tallocate allocfail allocationfailed allocationon badalloc byallocator
-    errormemoryalloc memoryerror enoughmem lowonmemory oomwhen withoom oomkill signalkilled sigkill
-    resourceexhausted outofresource smallerthanrequested notafailure tocudacalloc tocudamalloc
+    outofm aoutof fmemory toalloc tallocate allocfail allocationon badalloc byallocator
+    errormemoryalloc memoryerror enoughmem lowonmemory signalkilled sigkill
+    outofresource smallerthanrequested notafailure tocudacalloc tocudamalloc
     statusnotinitialized validcudnn cacheblocks theavailablekvcache storedinkvcache desiredgpu
+    oom vram totalcapac outofgpu outofdev outofcuda outofvideo notalloc insufficient exhaust allocationfail
+    internalerror executionfailed segmentva rejectingalloc enoughgpu enoughdev enoughfree
+    enoughvideo enoughcuda
 """.split()
 _NOT_LETTERS = bytes(set(range(256)) - set(string.ascii_letters.encode()))
 _LOWER_CASE = bytes(range(256)).lower()
@@ -36,6 +39,7 @@ _PREFIX = re.compile(
     )""",
     re.VERBOSE,
 )
+_WORD_OOM = re.compile(r"(?<![a-z])(?:oom|Oom)(?![a-z])|(?<![A-Z])OOM(?![A-Z])")  # not "room" or "BLOOM"
 _ANOTHER_RANK = re.compile(r"(?=\[rank\d+\]:)")
 
 
@@ -43,6 +47,7 @@ class Line(NamedTuple):
     number: int
     source: str  # the process that wrote it, as its prefixes name it; empty if they do not
     text: str  # in lower case and with no white space, so that it is the same wherever it was wrapped
+    says_oom: bool  # as a word, which `text` cannot show
 
 
 def clean(log: IO[bytes]) -> Iterator[Line]:
@@ -53,8 +58,9 @@ def clean(log: IO[bytes]) -> Iterator[Line]:
             for overprinted in _DECORATION.sub("", raw).split("\r"):
                 for source, text in _by_writer(overprinted):
                     squeezed = "".join(text.split()).lower()
+                    says_oom = "oom" in squeezed and bool(_WORD_OOM.search(text))
                     for start in range(0, len(squeezed), _LONGEST_LINE):
-                        yield Line(number, source, squeezed[start : start + _LONGEST_LINE])
+                        yield Line(number, source, squeezed[start : start + _LONGEST_LINE], says_oom)
 
 
 def _blocks(log: IO[bytes]) -> Iterator[bytes]:

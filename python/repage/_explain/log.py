@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO
 
 from repage._explain import libraries, lines, wordings
+from repage._explain.clues import Surroundings
 from repage._explain.libraries import Named
 from repage._explain.lines import Line
 from repage._explain.wordings import Figures, NoFigures
@@ -34,17 +35,20 @@ def messages(log: IO[bytes]) -> Iterator[Message]:
     A line that only suggests an out-of-memory error counts if there is nothing better. Otherwise it is most
     likely an echo or a consequence of the real one.
     """
-    unfinished: dict[str, int] = {}  # by source, the line of the last message that was not whole
-    vague, found_any = None, False
+    allocators, surroundings = _AllocatorsMessages(), Surroundings()
+    vague, least_doubt, found_any = None, 0, False
     for window in _windows(lines.clean(log)):
         first = window[0]
-        contents: list[Content | None] = [*_allocators_messages(window, unfinished)] or [_name(window)]
+        surroundings.read(first)
+        contents: list[Content | None] = [*allocators.starting_in(window)] or [_name(window)]
         for content in filter(None, contents):
-            if content in libraries.VAGUE:
-                vague = vague or Message(first.number, first.source, content)
-            else:
+            if isinstance(content, Figures):
+                content = replace(content, clues=content.clues | surroundings.of(first))
+            if not (isinstance(content, Named) and content.doubt):
                 found_any = True
                 yield Message(first.number, first.source, content)
+            elif vague is None or content.doubt < least_doubt:
+                vague, least_doubt = Message(first.number, first.source, content), content.doubt
     if vague and not found_any:
         yield vague
 
@@ -60,20 +64,48 @@ def _windows(cleaned: Iterator[Line]) -> Iterator[deque[Line]]:
 
 def _name(window: deque[Line]) -> Named | None:
     goes_on = len(window) > 1 and window[1].source in ("", window[0].source)
-    return libraries.name(window[0].text, window[1].text[:_LONGEST_NAME] if goes_on else "")
+    return libraries.name(window[0], window[1].text[:_LONGEST_NAME] if goes_on else "")
 
 
-def _allocators_messages(window: deque[Line], unfinished: dict[str, int]) -> Iterator[Content]:
-    """PyTorch's and Repage's messages that start in the first line."""
-    first = window[0]
-    for word in wordings.FIRST_WORD.finditer(first.text):
-        starts = (_text(window, word.start(), bare, wordings.LONGEST_START) for bare in (False, True))
-        if any(map(wordings.START.match, starts)):
-            interrupts = first.number - unfinished.get(first.source, -_NEARBY_LINES) < _NEARBY_LINES
-            content = _content(window, word.start(), interrupts)
-            if not _is_whole(content):
-                unfinished[first.source] = first.number
-            yield content
+class _AllocatorsMessages:
+    """Finds PyTorch's and Repage's messages."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[str, int] = {}  # by source, the line of the last message that was not whole
+        self._last_start = -_NEARBY_LINES
+        self._seen: set[tuple[int, int | None, int]] = set()
+
+    def starting_in(self, window: deque[Line]) -> Iterator[Content]:
+        """Those that start in the first line."""
+        first = window[0]
+        for word in wordings.FIRST_WORD.finditer(first.text):
+            starts = (_text(window, word.start(), bare, wordings.LONGEST_START) for bare in (False, True))
+            if any(map(wordings.START.match, starts)):
+                interrupts = first.number - self._unfinished.get(first.source, -_NEARBY_LINES) < _NEARBY_LINES
+                content = _content(window, word.start(), interrupts)
+                if not _is_whole(content):
+                    self._unfinished[first.source] = first.number
+                self._last_start = first.number
+                self._is_new(content)
+                yield content
+        for words in wordings.LATER_START.finditer(first.text):
+            # Soon after a message's start, lines that follow may be the rest of that one.
+            if first.number - self._last_start < _NEARBY_LINES:
+                content = wordings.read(first.text[words.start() :])[0]
+                if not _is_whole(content):
+                    continue
+            else:
+                content = _content(window, words.start(), interrupts=False)
+            if self._is_new(content):
+                yield content
+
+    def _is_new(self, content: Content) -> bool:
+        """Remembers the figures, both with and without their request."""
+        if not isinstance(content, Figures):
+            return False
+        is_new = (content.request, content.total, content.free) not in self._seen
+        self._seen |= {(request, content.total, content.free) for request in (content.request, 0)}
+        return is_new
 
 
 def _text(window: deque[Line], start: int, with_bare_lines: bool, length: int) -> str:

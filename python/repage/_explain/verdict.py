@@ -3,11 +3,14 @@
 import enum
 from dataclasses import dataclass
 
+from repage._explain.clues import Clue
 from repage._explain.wordings import Figures
 from repage._units import GIB
 
 # Partly used pages cost any allocator a little, so a card with less than this share to spare is nearly full.
 _MARGIN = 0.015
+# A job that fails on a small request is growing step by step, and seldom stops within the next few percent.
+_SMALL_REQUEST, _MARGIN_WHILE_GROWING = 0.02, 0.05
 # A cache below this share of the card is the crumbs that every job has, not fragmentation.
 _CRUMBS = 0.0025
 # Any job loses about this much to its CUDA context and libraries; only more is worth hunting for.
@@ -16,6 +19,7 @@ _USUAL_OUTSIDE_SHARE = 0.05
 # The figures are rounded, and come from CUDA and from NVML, which count a little differently. No process
 # with a CUDA context is this small.
 _NOISE = 100 << 20
+_LARGEST_DESKTOP_CARD = 50 * GIB
 
 
 class Cause(enum.Enum):
@@ -29,6 +33,9 @@ class Cause(enum.Enum):
     OWN = "memory held outside PyTorch, by this process"
     OUTSIDE = "memory held outside PyTorch"
     REFUSED = "the driver refused memory that it reports as free"
+    SEGMENT_RESERVE = "a limit of expandable segments, not the card"
+    POOL_ALLOCATOR = "a MemPool's own allocator refused"
+    NO_REQUEST = "cut off before its request"
     UNDECIDED = "undecided"
     CUT_OFF = "cut off before its last figures"
 
@@ -83,13 +90,17 @@ def judge(figures: Figures) -> Verdict:
     held_back = gain > short - spare + margin and (tight or gain > 2 * (figures.cached or total))
     held_back &= room >= on_card or figures.shortfall is not None or set(suspects) == {Cause.POOLS}
 
-    if figures.allocated is None:
+    if Clue.SEGMENT_RESERVE in figures.clues:
+        cause = Cause.SEGMENT_RESERVE
+    elif not figures.request:
+        cause = Cause.NO_REQUEST
+    elif figures.allocated is None:
         crowded_out = figures.free < figures.request < figures.free + holders.others - margin
         cause = Cause.OTHERS if crowded_out else Cause.SHORTFALL if short else Cause.CUT_OFF
     elif tight and on_card >= figures.request and on_card - room > margin:
         cause = Cause.LIMIT
     elif not short and _was_refused(figures, margin):
-        cause = Cause.REFUSED
+        cause = Cause.POOL_ALLOCATOR if Clue.POOL_ALLOCATOR in figures.clues else Cause.REFUSED
     elif suspects and held_back:
         cause = max(suspects, key=to_gain.__getitem__)
     elif short:
@@ -99,7 +110,8 @@ def judge(figures: Figures) -> Verdict:
     elif figures.cached < _CRUMBS * total:
         cause = Cause.FULL
     else:
-        cause = Cause.NEARLY_FULL if tight else Cause.FRAGMENTATION
+        growing = figures.request < _SMALL_REQUEST * total and spare < _MARGIN_WHILE_GROWING * total
+        cause = Cause.NEARLY_FULL if tight or growing else Cause.FRAGMENTATION
     return Verdict(cause, short, spare, holders, suspects)
 
 
@@ -113,8 +125,15 @@ def _holders(figures: Figures, total: int) -> Holders:
         return Holders(absent, False, others=_beyond_noise(used - process), own=own, unplaced=0)
     # Windows gives no figure for a process, and reports no free memory at all once it has overflowed.
     overflowed = bool(absent) and not figures.free and not figures.listed and figures.platform == "CUDA"
+    overflowed &= _may_be_windows(figures, total)
     unplaced = 0 if figures.cached is None else max(used - reserved, 0)
     return Holders(absent, overflowed, others=0, own=0, unplaced=unplaced)
+
+
+def _may_be_windows(figures: Figures, total: int) -> bool:
+    """Sleep modes keep their memory in private pools, in workers, and mostly on cards for servers."""
+    of_a_server = figures.pooled or Clue.WORKER in figures.clues or total > _LARGEST_DESKTOP_CARD
+    return Clue.WINDOWS in figures.clues or not of_a_server
 
 
 def _this_process(figures: Figures, used: int, reserved: int) -> int | None:

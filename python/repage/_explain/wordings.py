@@ -5,8 +5,9 @@ The patterns match text in lower case with no white space; the spaces in them ar
 
 import enum
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from repage._explain.clues import NONE, Clue, in_message
 from repage._units import UNITS
 
 _UNITS = {name.lower(): size for name, size in UNITS.items()}
@@ -19,7 +20,7 @@ class Figures:
     """The state of a card when a request failed, in bytes."""
 
     device: int | None
-    request: int
+    request: int  # 0 if the message lacks its start
     total: int | None  # a snapshot does not say
     free: int
     allocated: int | None  # None if the message was cut off before it
@@ -30,6 +31,7 @@ class Figures:
     pooled: int = 0  # the part of `allocated` that lies unused in private pools
     shortfall: int | None = None  # only Repage states it
     platform: str = "CUDA"  # or HIP, XPU, NPU
+    clues: Clue = field(default=NONE, compare=False)
 
 
 class NoFigures(enum.Enum):
@@ -52,14 +54,12 @@ def pattern(wording: str) -> re.Pattern[str]:
 
 
 _OPENING = r"(?P<platform>cuda|hip|xpu|npu) out of memory"
-_TRIED = _OPENING + r"\.? tried to allocate"
+_TRIED = rf"(?: {_OPENING} \.? )? tried to allocate"  # a program may put its own words first
 _DEVICE = r"(?:(?P<device>\d\d?\d?)|[\x01-\x1f]?)"  # 2.3 writes the number as a control character
 _UP_TO_2_0 = _TRIED + r"{request} \( [gn]pu (?P<device>\d\d?\d?); {total} total capacity;"
 _FROM_2_1 = (  # 2.1 and 2.2 misspell "capacity"
-    _TRIED
-    + r"{request} \. gpu"
-    + _DEVICE
-    + r"""has a total capaci?ty of {total} of which {free} is free
+    rf"(?: {_TRIED} {{request}} \. )? (?: gpu {_DEVICE} )?"
+    r"""has a total capaci?ty of {total} of which {free} is free
     (?P<processes> (?: \. (?: including non-pytorch memory, this process has {process}
                             | process \d+ has {other} ) memory in use )* )"""
 )
@@ -113,6 +113,8 @@ START = pattern(
 FIRST_WORD = pattern(
     r"(?:cuda|hip|[xn]pu|allocation) (?=o|$) | (?: cu?d? | hi? | [xn]p? | a(?:l[locati]{0,7})? ) $"
 )
+# Where a message that lacks its first words can be taken up.
+LATER_START = pattern(r"tried to allocate | (?: gpu \d{1,3} )? has a total capac")
 LONGEST_START = 50
 UNIT = re.compile("|".join(_UNITS))
 
@@ -121,14 +123,14 @@ def read(text: str) -> tuple[Figures | NoFigures, int]:
     """What the message at the start of `text` says, and how much of the text that took."""
     for wording in _WITH_FIGURES:
         if found := wording.match(text):
-            return _figures(found.groupdict()), found.end()
+            return _figures(found.groupdict(), in_message(text, found.end())), found.end()
     for reason, wording in _WITHOUT_FIGURES.items():
         if found := wording.match(text):
             return reason, found.end()
     return NoFigures.CUT_OFF, 0
 
 
-def _figures(words: dict[str, str | None]) -> Figures:
+def _figures(words: dict[str, str | None], clues: Clue) -> Figures:
     device, platform = words.pop("device"), words.pop("platform", None) or "cuda"
     listed = map(_bytes, _LISTED.findall(words.pop("processes", None) or ""))
     parts = {name: _bytes(size) for size, name in _PART.findall(words.pop("parts", None) or "")}
@@ -142,7 +144,7 @@ def _figures(words: dict[str, str | None]) -> Figures:
     known = {name: size for name, size in sizes.items() if size < _UNKNOWN}
     return Figures(
         device=int(device) if device else None,
-        request=sizes["request"],
+        request=sizes.get("request", 0),
         total=sizes["total"],
         free=known.get("free", 0),
         allocated=sizes.get("allocated"),
@@ -153,6 +155,7 @@ def _figures(words: dict[str, str | None]) -> Figures:
         pooled=sizes.get("pooled", 0),
         shortfall=sizes.get("shortfall"),
         platform=platform.upper(),
+        clues=clues,
     )
 
 
