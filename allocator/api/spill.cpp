@@ -30,5 +30,6 @@ repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer,
 int64_t repage_fw_end_era(void) { return Eras::end_present(); }
 
 repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out) {
-  return with_lock(allocator, [&](Call& held) { required(out, "out") = held.features.host_pages.end_period(held); });
+  return with_lock(allocator,
+                   [&](Call& held) { required(out, "out") = held.features.host_pages.end_period(held); });
 }

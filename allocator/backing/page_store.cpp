@@ -125,6 +125,12 @@ Outcome PageStore::place(std::span<const Piece> pieces, bool may_unmap) {
   return {true};
 }
 
+bool PageStore::could_create(std::span<const Piece> pieces) {
+  Piece all{{}, Tier::kDevice, {}};
+  for (const Piece& piece : pieces) all.range.size += piece.source ? 0 : piece.range.size;
+  return !all.range.size || Change(*this, false).plan(all);
+}
+
 bool PageStore::unmap(Range range) noexcept {
   if (!gpu_.unmap(range)) return false;
   const auto gone = overlapping(range);

@@ -59,6 +59,9 @@ class PageStore {
   // accessible, or else changes nothing. Without `may_unmap`, as in a capture, what a failure had mapped is
   // left for tidy().
   Outcome place(std::span<const Piece> pieces, bool may_unmap);
+  // Whether the driver would grant the new handles of `pieces`. It asks for one handle as large as all of
+  // them, so a refusal is quick and leaves other programs their room.
+  bool could_create(std::span<const Piece> pieces);
   // Unmaps whole, adjacent mappings, and releases the handles that have no other.
   bool unmap(Range range) noexcept;
   // The same, but what the driver refuses is left for tidy().

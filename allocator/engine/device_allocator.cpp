@@ -22,7 +22,7 @@ void publish(DeviceAllocator::Call& held, Block* taken, const Request& request, 
 DeviceAllocator::DeviceAllocator(int device, CUcontext context, const Settings& settings,
                                  const Tuning& tuning)
     : parts_(device, context, settings, tuning),
-      features_{{}, {}, Unspill(parts_), Sleep(parts_), {gate_, parts_}, Ageing([this] {
+      features_{{}, {}, {}, Unspill(parts_), Sleep(parts_), {gate_, parts_}, Ageing([this] {
                   attempt([this] {
                     Call held(*this);
                     features_.ageing.tick(held);
@@ -48,13 +48,16 @@ Address DeviceAllocator::allocate(const Request& request) {
   if (!(request.flags & REPAGE_NO_SPILL) && order.pool.paged()) order.overflow = &host_pages;
 
   const PoolSet::InUse in_use(order.pool);
+  const uint64_t misses = held->usage.now().misses;
   const bool prefers_host = request.flags & REPAGE_PREFER_HOST;
   Block* block = prefers_host ? host_pages.take_by_choice(held, features_.supply, order) : nullptr;
   if (!block && !(prefers_host && request.flags & REPAGE_FW_OPTIONAL))
     block = features_.supply.find_block(held, order);
   if (!block) return {};
   publish(held, block, request, order.prediction.tag);
-  return block->address();
+  const Address address = block->address();
+  features_.headroom.give_back(held, held->usage.now().misses != misses);
+  return address;
 }
 
 void DeviceAllocator::allocate_at(const Request& request, Address address) {

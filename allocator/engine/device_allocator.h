@@ -1,6 +1,7 @@
 #pragma once
 
 #include "allocator/features/ageing.h"
+#include "allocator/features/headroom.h"
 #include "allocator/features/host_pages.h"
 #include "allocator/features/sharing.h"
 #include "allocator/features/sleep.h"
@@ -12,6 +13,7 @@ namespace repage {
 // Everything besides the parts that has state. The allocator's lock guards it too.
 struct Features {
   Supply supply;
+  Headroom headroom;
   HostPages host_pages;
   Unspill unspill;
   Sleep sleep;
@@ -81,7 +83,8 @@ inline bool DeviceAllocator::try_hit(repage_pool* pool, size_t requested, void* 
   const bool large = size > kLargestSmallBlock;
   const Locked locked(gate_.mutex);
   const Cache* cache = parts_.pools.recent().find(*name, large);
-  if (!cache || features_.host_pages.idle_pages_are_due(parts_)) return false;
+  if (!cache || features_.host_pages.idle_pages_are_due(parts_) || features_.headroom.is_due(parts_))
+    return false;
   // The slow path acts on these flags when it first sees them.
   if ((flags & REPAGE_FW_FROM_TORCH && !parts_.serves_torch) ||
       (flags & REPAGE_TRANSIENT_STREAM && !cache->timeline().is_transient()))

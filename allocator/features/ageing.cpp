@@ -34,7 +34,7 @@ void Ageing::tick(Section& held) {
   const Moment cutoff = Moment::clock::now() - *after;
   AgedMemory aged(held->pools, held->pages, held->idle, held->gpu.page_size(), &held->memory);
   AgedMemory::Wanted wanted{cutoff > *since_ ? cutoff : Moment{}};
-  if (const size_t headroom = held->budget.headroom())
+  if (const size_t headroom = held->budget.hard_headroom())
     wanted.at_least = excess(headroom, held->gpu.memory_info().free);
   const bool has_graphs = has_torchs_graphs(*held);
   if (has_graphs) wanted.mapped_after = held->streams.last_route_ended().value_or(Moment::max());
@@ -42,7 +42,8 @@ void Ageing::tick(Section& held) {
   // In a process that has fallen quiet, this also gets pending blocks, and pages that several streams share.
   const bool is_quiet = !has_graphs && !trimmed_ && last_use_ < cutoff;
   if ((!is_quiet && !unfinished_ && !aged.has_any(wanted)) || held.capturing()) return;
-  held->collector.collect(nullptr);
+  // With separate streams that could record an event on the null stream, and only a wait is of use anyway.
+  if (!held->streams.separate()) held->collector.collect(nullptr);
   if (is_quiet) {
     trimmed_ = true;
     held.wait(kInBackground);

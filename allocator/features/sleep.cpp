@@ -94,6 +94,8 @@ void Sleep::sleep(Section& held, repage_pool* handle, bool keep_contents) {
 void Sleep::wake(Section& held, const Supply& supply, repage_pool* handle) {
   Waking need(*this, held->pools.pool(handle));
   supply.provide(held, need);
+  // The pool is awake, and its minimum is kept from this allocator's other pools whatever comes of this.
+  attempt([&] { supply.fill_minimum(held, need.pool()); });
 }
 
 Pool& Sleep::pool_at_rest(Section& held, repage_pool* handle) {

@@ -27,8 +27,9 @@ struct Grid {
 
 // How many new bytes a plan may ask the driver for.
 struct Allowance {
-  size_t freely = 0;   // in preference to moving pages
-  size_t at_most = 0;  // when moving is not enough
+  size_t freely = 0;    // in preference to moving pages
+  size_t at_most = 0;   // when moving is not enough
+  size_t headroom = 0;  // beyond that, and left free by choice
 };
 
 // Which handles are to back the unmapped parts of a placement.

@@ -1,32 +1,11 @@
 #include "allocator/policy/policy.h"
 
 namespace repage {
-namespace {
-
-size_t scaled(size_t bytes, double factor) {
-  return static_cast<size_t>(static_cast<double>(bytes) * factor);
-}
-
-}  // namespace
-
-size_t Policy::headroom() const {
-  if (settings_.headroom) return settings_.headroom->of(capacity_);
-  // A job that spills fills the card to the brim; one that fits leaves what it does not need.
-  return settings_.spill ? std::min(tuning_.most_headroom, capacity_ / tuning_.headrooms_per_card) : 0;
-}
 
 size_t Policy::room_within_slack(size_t held, size_t room, size_t live, size_t size) const {
-  const size_t peak = peak_with(live, size);
-  if (!settings_.slack && tuning_.grow_until_full_if_large &&
-      peak > (held + room) / tuning_.large_jobs_per_card)
-    return room;
-  size_t slack = 0;
-  if (settings_.slack != 0.0) {
-    slack = std::max(scaled(peak, settings_.slack.value_or(tuning_.slack)), tuning_.least_slack);
-    if (tuning_.slack_for_costly_moves)
-      slack += std::min(moved_ / tuning_.moved_over_earned, scaled(peak, tuning_.most_earned_slack));
-  }
-  return std::min(room, round_down(excess(peak + slack, held), page_));
+  if (!settings_.slack) return room;
+  const auto most = static_cast<size_t>(static_cast<double>(peak_with(live, size)) * (1 + *settings_.slack));
+  return std::min(room, round_down(excess(most, held), page_));
 }
 
 size_t Policy::handle_size(bool large, size_t available, size_t cap) {
@@ -60,21 +39,6 @@ size_t Policy::region_size(bool is_main_heap, size_t reserved, size_t size) cons
 void Policy::note_miss(size_t live, size_t size) noexcept {
   peak_live_ = peak_with(live, size);
   predictor_.set_big(peak_live_ / Tuning::kBigBlocksPerPeak);
-}
-
-bool Policy::note_recurrence(size_t live, size_t size) noexcept {
-  if (!tuning_.grow_for_recurring_misses || settings_.slack == 0.0) return false;
-  const unsigned times = recurrence_.note(size, live);
-  miss_recurs_ = times > 0;
-  in_a_loop_ |= times >= tuning_.repeats_of_a_loop;
-  return in_a_loop_ && miss_recurs_;
-}
-
-void Policy::forget_peak() noexcept {
-  peak_live_ = 0;
-  moved_ = 0;
-  in_a_loop_ = false;
-  recurrence_ = {};
 }
 
 }  // namespace repage

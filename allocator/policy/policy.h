@@ -3,7 +3,6 @@
 #include "allocator/base/settings.h"
 #include "allocator/policy/lifetime_predictor.h"
 #include "allocator/policy/mapping_plan.h"
-#include "allocator/policy/recurrence.h"
 #include "allocator/policy/splinters.h"
 
 namespace repage {
@@ -22,17 +21,18 @@ class Policy {
 
   // ---- How much may be taken ----
 
-  size_t headroom() const;
-  // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.
-  size_t room_within_slack(size_t held, size_t room, size_t live, size_t size) const;
-  // Whether a request should grow beyond the slack, because moving `bytes` of `cache` would strand too much
-  // of the `available` memory.
-  bool moving_would_strand(const FreeIndex& cache, size_t handle_size, size_t bytes, size_t available) const {
-    return !settings_.slack && tuning_.grow_if_moves_strand &&
-           has_too_many_splinters(cache, handle_size, bytes, available / tuning_.reach_over_splinters);
+  // The automatic headroom, when `within_reach` bytes are held or free.
+  size_t soft_headroom(size_t within_reach) const {
+    if (settings_.headroom) return 0;
+    return round_down(std::min(tuning_.most_headroom, within_reach / tuning_.headrooms_per_card), page_);
   }
+  // How much of `room` may be taken for a request of `size` while idle memory could be moved instead:
+  // all of it, unless the `slack` setting is on.
+  size_t room_within_slack(size_t held, size_t room, size_t live, size_t size) const;
   // Whether a move may retire more addresses, when `retired` bytes of them wait for a device wait.
-  bool may_retire_more(size_t retired) const { return retired < tuning_.most_retired_cards * capacity_; }
+  bool may_retire_more(size_t retired) const {
+    return retired < capacity_ / 4 * tuning_.most_retired_quarters;
+  }
 
   bool is_too_much_orphaned(size_t bytes) const { return bytes > capacity_ / tuning_.card_over_orphaned; }
 
@@ -57,16 +57,10 @@ class Policy {
 
   // A request that missed its cache has got its memory.
   void note_miss(size_t live, size_t size) noexcept;
-  // The request is about to take another stream's memory, move pages or grow. Returns whether it has had to
-  // do so too often, and should get memory of its own while the card has room.
-  bool note_recurrence(size_t live, size_t size) noexcept;
-  void note_move(size_t bytes) noexcept {
-    moved_ += bytes * (miss_recurs_ ? tuning_.weight_of_repeated_move : 1);
-  }
   // The program has not needed more than `bytes` for a long time.
   void lower_peak(size_t bytes) noexcept { peak_live_ = std::min(peak_live_, bytes); }
   // Starts afresh, when the program has given memory back on purpose.
-  void forget_peak() noexcept;
+  void forget_peak() noexcept { peak_live_ = 0; }
 
  private:
   size_t peak_with(size_t live, size_t size) const { return std::max(peak_live_, live + size); }
@@ -76,12 +70,8 @@ class Policy {
   size_t page_;
   Settings settings_;
   size_t peak_live_ = 0;  // since the last trim, as of the last miss
-  size_t moved_ = 0;      // since the last trim
   size_t handle_size_ = 0;
-  bool miss_recurs_ = false;  // the one being served
-  bool in_a_loop_ = false;
   LifetimePredictor predictor_;
-  Recurrence recurrence_;
 };
 
 }  // namespace repage

@@ -2,8 +2,7 @@
 
 // When the handles of a free block move away, its ends stay behind, because they share a handle with the live
 // blocks on either side. Such an end is a *splinter*: free, smaller than a handle, and beside unmapped
-// addresses. PyTorch's expandable segments make none until the card is full. These functions keep Repage from
-// making so many that it would fit worse.
+// addresses. These functions keep lasting blocks out of splinters, where each would keep a handle to itself.
 
 #include "allocator/heap/free_index.h"
 #include "allocator/policy/tuning.h"
@@ -44,9 +43,5 @@ inline Block* place_for_medium_block(Block* best, size_t size) noexcept {
 inline bool fills_gap_before_a_result(const Block* free, size_t size) {
   return free->size() < size + Tuning::kMediumBlock && can_pin_a_handle(free->after());
 }
-
-// Whether `cache` has more than `most` bytes of splinters, or moving `bytes` of its handles would make so
-// many.
-bool has_too_many_splinters(const FreeIndex& cache, size_t handle_size, size_t bytes, size_t most);
 
 }  // namespace repage

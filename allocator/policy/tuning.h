@@ -13,10 +13,6 @@ struct Tuning {
   // ---- Rules ----
 
   bool predict_transient = true;  // see Prediction
-  bool grow_until_full_if_large = true;
-  bool slack_for_costly_moves = true;
-  bool grow_for_recurring_misses = true;
-  bool grow_if_moves_strand = true;  // see splinters.h
 
   // ---- Searching a cache ----
 
@@ -30,6 +26,8 @@ struct Tuning {
   // Its request compares this many free blocks for a place that does not leave it so.
   static constexpr size_t kMediumBlock = 20 * kMiB;
   static constexpr size_t kPlacesForMediumBlock = 16;
+  // Larger blocks than this are too few for the handles at their ends to matter.
+  static constexpr size_t kSplinteringBlock = 64 * kMiB;
 
   // ---- The cost of a miss ----
 
@@ -57,39 +55,25 @@ struct Tuning {
 
   // ---- How much is held ----
 
-  // Moves spread the live blocks over more addresses, where they strand more. So a job whose peak passes this
-  // fraction of the memory that it can get, and may come to need all of it, moves nothing until the card is
-  // full.
-  size_t large_jobs_per_card = 3;
-  // A smaller job holds this share more than its peak, unless the `slack` setting says otherwise.
-  double slack = 0.03;
-  // Early in a job the peak is small. Moving pages then would save little, and would break up the gaps that
-  // the next layers are about to fill.
-  size_t least_slack = 64 * kMiB;
-  // A program that keeps moving pages earns more slack: this fraction of the bytes that it has moved, up to
-  // this share of its peak. A move that has been made before counts several times, since it will come again.
-  size_t moved_over_earned = 20;
-  double most_earned_slack = 0.05;
-  size_t weight_of_repeated_move = 10;
-  // A miss that has happened this often shows a loop with fixed shapes. The layers of one step repeat a miss
-  // too, and a deep model has about this many; the next step may differ.
-  unsigned repeats_of_a_loop = 36;
-  // Pages move by choice only while their splinters stay under this fraction of the memory within reach. One
-  // counts if it lies beside a block of less than this size; larger blocks are too few to matter.
-  size_t reach_over_splinters = 800;
-  static constexpr size_t kSplinteringBlock = 64 * kMiB;
-  // A miss looks for splinters among this many free blocks. A cache that has more is fragmented enough.
-  static constexpr size_t kMostSplinterLooks = 2 * kMissPatience;
-  // With separate streams, retired addresses stay mapped until the next device wait. Beyond this many times
-  // the card, Repage grows instead of moving, so that page tables and address space stay bounded.
-  size_t most_retired_cards = 8;
+  // With separate streams, retired addresses stay mapped until a wait for the device. A move makes such a
+  // wait once they add up to so many quarters of the card. Unmapping takes half as long as mapping, so even
+  // all of them take less time than mapping the card did. A request unmaps one quarter, unless it needs more.
+  size_t most_retired_quarters = 6;
   // Streams that were destroyed without notice may hold this fraction of the card; see
-  // DeviceAllocator::naming_for().
+  // Parts::naming_for().
   size_t card_over_orphaned = 16;
-  // What spill leaves free for CUDA's own allocations, which cannot spill: this fraction of the card, up to a
-  // cap.
+  // What is left free for the allocations of CUDA and its libraries: this fraction of the memory within
+  // reach, up to a cap.
   size_t headrooms_per_card = 80;
   size_t most_headroom = 512 * kMiB;
+  // Pages move for the headroom's sake only out of free blocks of this size. Smaller gaps would leave
+  // splinters for little, and the job would fit worse than if it had taken the headroom.
+  static constexpr size_t kLeastHeadroomDonor = 64 * kMiB;
+  // A request waits to give the headroom back only once this many times as much is idle. With less, the
+  // program is still at its peak, and would take it again at once.
+  static constexpr size_t kIdleOverHeadroom = 2;
+  // While some is owed, a cache hit looks for idle pages at least once in so many requests.
+  static constexpr uint64_t kMostHeadroomDelay = 1 << 16;
 
   // Idle host pages go back after so many requests with no spill; see HostPageTimer. They are slow to create,
   // so a program that does spill again gets this many times its pause, up to the last figure.

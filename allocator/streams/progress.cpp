@@ -118,7 +118,10 @@ void StreamTracker::catch_up(Timeline& timeline, const Timeline* caller) {
   // With separate streams, only recorded uses have anything to gain from a fence.
   const bool worth_a_fence = !separate_ || (timeline.has_deferred_frees() &&
                                             !timeline.has_fence_for(timeline.deferred_.back().epoch));
-  if (worth_a_fence && may_name(timeline, caller)) {
+  // An event on the null stream ruins a capture that another thread has just begun on any blocking stream.
+  // PyTorch tells us of its captures first.
+  const bool is_harmless = timeline.name_.handle || &timeline == caller || separate_;
+  if (worth_a_fence && is_harmless && may_name(timeline, caller)) {
     unless_destroyed(timeline, caller, [&] { fence(timeline); });
   } else if (!separate_ && timeline.needs_fence()) {
     timeline.fence_is_wanted_ = true;

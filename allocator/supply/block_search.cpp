@@ -15,11 +15,13 @@ Step BlockSearch::meet(Section& held, Effort effort) {
 }
 
 Step BlockSearch::wait_for_memory(Section& held) {
-  if (is_too_large()) return Step::kShort;
-  if (no_wait_would_do(*held)) {
-    // A wait may still free memory in the overflow.
-    if (!may_overflow(*held)) return Step::kShort;
-    if (Block* block = order_.overflow->take(held, miss_)) return found(*held, block);
+  // A wait that cannot make room on the card may still free some in the overflow.
+  if (is_too_large() || (!could_fit(*held, Effort::kIntoHeadroom) && !may_overflow(*held)))
+    return Step::kShort;
+  // Old addresses that an earlier wait has freed may be in the way, or keep a handle from being released.
+  if (has_waited_for_device() && !miss_.capturing && held->retired.note_device_wait()) {
+    held->retired.unmap_unused();
+    return Step::kAgain;
   }
   std::optional<WaitOrder> order;
   if (!miss_.capturing && may_wait_for_a_stream(*held)) {
@@ -34,13 +36,14 @@ Step BlockSearch::wait_for_memory(Section& held) {
     // As in PyTorch, a retry is a wait for the whole device. Trainers warn of those.
     if (!has_waited_for_device()) held->usage.count_retry();
   }
+  if (!order && out_of_addresses_) std::rethrow_exception(out_of_addresses_);
   if (!order) return Step::kShort;
   segment_refused_ = false;
+  order->most_to_unmap = held->gpu.capacity() / 4;
   return wait(held, *order, &miss_.timeline());
 }
 
 Step BlockSearch::meet_elsewhere(Section& held) {
-  if (out_of_addresses_) std::rethrow_exception(out_of_addresses_);
   if (is_too_large() || !may_overflow(*held)) return Step::kShort;
   return found(*held, order_.overflow->take(held, miss_));
 }
@@ -96,12 +99,11 @@ Step BlockSearch::search_the_card(Section& held) {
     return step != Step::kShort || held->segments.deferred_bytes() > releasing;
   };
   if (!has_waited()) {
-    if (found(*held, take_own(miss_)) == Step::kMet) return Step::kMet;
-    miss_.grows = held->policy.note_recurrence(held->usage.awake_bytes(), miss_.size);
+    if (must_wait_to_move(*held) && !held.capturing())
+      return wait(held, {.most_to_unmap = held->gpu.capacity() / 4}, &own);
     if (const Step step = without_waiting(held); is_over(step)) return step;
   }
   miss_.reach = Reach::kEverywhere;
-  miss_.grows = false;
   if (!surveyed) held->collector.collect(&own);
   if (const Step step = without_waiting(held); is_over(step)) return step;
   return found(*held, borrow(miss_, held->pools));
@@ -209,8 +211,11 @@ Step BlockSearch::found(Parts& parts, Block* block) {
   return Step::kMet;
 }
 
-bool BlockSearch::no_wait_would_do(const Parts& parts) const {
-  return miss_.size > parts.budget.on_card(&pool()) + parts.budget.unused() + in_tokens(parts);
+// Whether the `slack` setting asks for a move, and too many old addresses are still mapped for another.
+bool BlockSearch::must_wait_to_move(Parts& parts) const {
+  return parts.streams.separate() && !miss_.capturing &&
+         !parts.policy.may_retire_more(parts.retired.bytes()) &&
+         parts.budget.within_slack(miss_.size, miss_.size) < miss_.size;
 }
 
 bool BlockSearch::may_overflow(const Parts& parts) const {

@@ -30,7 +30,7 @@ class BlockSearch final : public Need {
   Step add_segment(Section& held, Effort effort);
   Step ask_for_segment(Section& held, size_t size);
   Step found(Parts& parts, Block* block);
-  bool no_wait_would_do(const Parts& parts) const;
+  bool must_wait_to_move(Parts& parts) const;
   bool may_overflow(const Parts& parts) const;
   bool is_too_large() const { return miss_.span() > FreeIndex::kLargestRequest; }
 

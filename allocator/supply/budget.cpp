@@ -4,6 +4,13 @@
 
 namespace repage {
 
+// What others take of the headroom is not ours to give back: a neighbour could have all of our cache that
+// way.
+size_t Budget::headroom_owed() {
+  const size_t free = gpu_.memory_info().free;
+  return headroom_taken_ = std::min(headroom_taken_, excess(soft_headroom(free), free));
+}
+
 size_t Budget::limit() const {
   const Settings& settings = policy_.settings();
   return std::min(bound(settings.limit, gpu_.capacity()), bound(settings.fraction, gpu_.capacity()));
@@ -11,14 +18,20 @@ size_t Budget::limit() const {
 
 size_t Budget::allowed_of(size_t free) const {
   const size_t under_limit = excess(limit(), held() + segments_.deferred_bytes());
-  return round_down(std::min(excess(free, headroom()), under_limit), gpu_.page_size());
+  return round_down(std::min(excess(free, hard_headroom()), under_limit), gpu_.page_size());
 }
 
-size_t Budget::on_card(const Pool* taker, Effort effort) const {
+Budget::Room Budget::room(const Pool* taker, Effort effort) const {
   const MemoryInfo info = gpu_.memory_info();
-  const size_t room = allowed_of(effort == Effort::kInsist ? excess(info.total, held()) : info.free);
   const size_t own = taker ? taker->owed() : 0;
-  return round_down(std::max(excess(room, usage_.owed() - own), std::min(room, own)), gpu_.page_size());
+  const auto share_of = [&](size_t free) {
+    const size_t room = allowed_of(free);
+    return round_down(std::max(excess(room, usage_.owed() - own), std::min(room, own)), gpu_.page_size());
+  };
+  const size_t most = share_of(effort == Effort::kInsist ? excess(info.total, held()) : info.free);
+  const size_t bytes =
+      effort == Effort::kOrdinary ? share_of(excess(info.free, soft_headroom(info.free))) : most;
+  return {bytes, most - bytes};
 }
 
 size_t Budget::within_slack(size_t room, size_t size) const {

@@ -36,15 +36,30 @@ class Budget {
   // Held but not live: an upper bound on what a request can get without growth.
   size_t unused() const { return excess(held(), excess(usage_.awake_bytes(), usage_.now().spilled.now())); }
 
+  // What requests have taken of the soft headroom, and not yet given back.
+  size_t headroom_taken() const { return headroom_taken_; }
+  void note_headroom_taken(size_t bytes) noexcept { headroom_taken_ += bytes; }
+  // The same, less what has come free since. It asks the driver, inside a DriverScope.
+  size_t headroom_owed();
+
   // ---- What may be taken ----
 
   // The smaller of the `limit` setting and the memory fraction.
   size_t limit() const;
-  size_t headroom() const { return policy_.headroom(); }
-  // What the limit and the headroom allow, when the driver has `free` bytes.
+  // The `headroom` setting, which is never entered. With `auto` it is 0, and a soft headroom takes its place.
+  size_t hard_headroom() const { return policy_.settings().headroom.value_or(Amount{}).of(gpu_.capacity()); }
+  size_t soft_headroom(size_t free) const { return policy_.soft_headroom(held() + free); }
+  // What the limit and the hard headroom allow, when the driver has `free` bytes.
   size_t allowed_of(size_t free) const;
-  // What is left of that after the minimums of pools other than `taker`.
-  size_t on_card(const Pool* taker = nullptr, Effort effort = Effort::kOrdinary) const;
+  // What is left of that after the soft headroom, and the minimums of pools other than `taker`.
+  struct Room {
+    size_t bytes;
+    size_t headroom;  // what a greater effort would add
+  };
+  Room room(const Pool* taker, Effort effort) const;
+  size_t on_card(const Pool* taker = nullptr, Effort effort = Effort::kOrdinary) const {
+    return room(taker, effort).bytes;
+  }
   // The same, within the pool's cap.
   size_t for_pool(const Pool& taker, Effort effort = Effort::kOrdinary) const {
     return std::min(on_card(&taker, effort), round_down(taker.room_under_cap(), gpu_.page_size()));
@@ -64,6 +79,7 @@ class Budget {
   const Usage& usage_;
   const Policy& policy_;
   size_t peak_held_ = 0;
+  size_t headroom_taken_ = 0;
 };
 
 }  // namespace repage

@@ -150,6 +150,7 @@ size_t IdleMemory::release(std::span<IdleHandle> handles) {
   retired_.prepare(handles, nullptr);
   if (!handles.empty()) heap_of(handles.front().block).reserve_records(2 * handles.size());
   retired_.retire(handles, nullptr);
+  if (!handles.empty()) retired_.note_device_wait();  // a handle goes only with its last address
   retired_.unmap_unused();
   return before - pages_.held(Tier::kDevice);
 }
@@ -202,8 +203,8 @@ size_t IdleMemory::add_handles(const Cache& cache, const Wanted& wanted, size_t 
   const size_t likely = cache.heap().role() == Heap::Role::kLarge && wanted.reach == Reach::kNear
                             ? wanted.handle_size
                             : page_size_;
-  search(likely, sure);
-  if (found < bytes) search(sure, FreeIndex::kSizeBound);
+  if (!wanted.least_block) search(likely, sure);
+  if (found < bytes) search(std::max(sure, wanted.least_block), FreeIndex::kSizeBound);
   return found;
 }
 

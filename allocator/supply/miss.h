@@ -23,7 +23,6 @@ struct Miss {
   bool capturing = false;  // then nothing is known to have finished, and nothing may be unmapped
   Epoch began = 0;         // on its stream
   Reach reach = Reach::kNear;
-  bool grows = false;  // in preference to moving pages, whatever the slack
 
   Heap& heap() const { return cache->heap(); }
   Pool& pool() const { return pool_of(heap()); }
@@ -41,8 +40,8 @@ struct Miss {
 // How far to go for memory.
 enum class Effort : uint8_t {
   kOrdinary,
-  kInsist  // ask the driver even for more than it says is free: on a GPU that shares the host's memory, it
-           // errs
+  kIntoHeadroom,  // take what is lacking from the automatic headroom
+  kInsist  // ask the driver for more than it says is free: on a GPU that shares the host's memory, it errs
 };
 
 }  // namespace repage

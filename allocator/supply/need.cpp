@@ -3,6 +3,19 @@
 #include "allocator/supply/wait_choice.h"
 
 namespace repage {
+namespace {
+
+// What other threads' waits for the device may have of the card, until they end.
+size_t in_tokens(const Parts& parts) {
+  return parts.streams.device_waits_under_way() *
+         round_up(DeviceWait::kDeviceTokenBytes, parts.gpu.page_size());
+}
+
+}  // namespace
+
+bool Need::could_fit(const Parts& parts, Effort effort) const {
+  return terms_.bytes <= parts.budget.on_card(&pool_, effort) + parts.budget.unused() + in_tokens(parts);
+}
 
 Step Need::wait_for_memory(Section& held) {
   const auto order = next_device_wait(*held);
@@ -16,7 +29,7 @@ std::optional<WaitOrder> Need::next_device_wait(Parts& parts) const {
   }
   // Other threads have used the memory that the last wait was to free, or have taken it.
   if (!waits_.disturbed || waits_.for_device >= Tuning::kMostDeviceWaits) return {};
-  const size_t room = parts.budget.on_card(&pool_);
+  const size_t room = parts.budget.on_card(&pool_, Effort::kIntoHeadroom);
   const size_t ends = 2 * Tuning::kHandleSizes.front();
   const size_t own = pool_.releases_when_short() ? excess(pool_.reserved(), pool_.live()) : 0;
   const size_t to_come = in_tokens(parts) + parts.idle.bytes_after_waiting() + own + parts.retired.bytes();
@@ -35,11 +48,6 @@ Step Need::wait(Section& held, const WaitOrder& order, Timeline* caller) {
     waits_.disturbed = disturbed;
   }
   return Step::kAgain;
-}
-
-size_t Need::in_tokens(const Parts& parts) {
-  return parts.streams.device_waits_under_way() *
-         round_up(DeviceWait::kDeviceTokenBytes, parts.gpu.page_size());
 }
 
 }  // namespace repage

@@ -35,6 +35,9 @@ class Need {
 
   // Tries with the memory that is at hand. Each round begins with Effort::kOrdinary.
   virtual Step meet(Section& held, Effort effort) = 0;
+  // False if it needs more than the card has for it with that effort, whatever the streams are about to
+  // finish.
+  bool could_fit(const Parts& parts, Effort effort) const;
   // Makes the next wait that could bring it memory, if there is one.
   virtual Step wait_for_memory(Section& held);
   // Tries with memory that is not the card's.
@@ -55,8 +58,6 @@ class Need {
   Step wait(Section& held, const WaitOrder& order, Timeline* caller = nullptr);
   // Whether other threads were at work during a wait.
   bool was_ever_disturbed() const { return waits_.ever_disturbed; }
-  // What other threads' waits for the device may have of the card, until they end.
-  static size_t in_tokens(const Parts& parts);
 
   Terms terms_;
 

@@ -38,7 +38,9 @@ struct Parts {
 
   // These two run inside a DriverScope. The first is the largest request that would succeed now without
   // waiting or spilling.
-  size_t available() const { return budget.on_card() + idle.bytes(); }
+  size_t available(Effort effort = Effort::kOrdinary) const {
+    return budget.on_card(nullptr, effort) + idle.bytes();
+  }
   // Releases unused idle memory so that `bytes` more fit within the slack. Returns whether they fit the card.
   bool make_room(const Pool& taker, size_t bytes, Effort effort, bool may_release = true);
 

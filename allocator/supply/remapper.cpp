@@ -38,10 +38,11 @@ Block* Remapper::map_for(const Miss& miss, Effort effort) {
       continue;
     }
 
+    if (effort == Effort::kInsist && !pages_.could_create(chosen.pieces)) return nullptr;
     retired_.prepare(chosen.taken, &miss.timeline());
     miss.heap().reserve_records(2 * (chosen.taken.size() + chosen.pieces.size() + 1));
     const Outcome outcome = pages_.place(chosen.pieces, !miss.capturing);
-    if (outcome.done) return commit(miss, placement, gaps, chosen, rounds.released);
+    if (outcome.done) return commit(miss, placement, gaps, chosen);
     if (outcome.obtained >= rounds.ceiling) return nullptr;
     rounds.ceiling = outcome.obtained;
   }
@@ -60,24 +61,11 @@ void Remapper::add_region(Heap& heap, size_t needed, size_t wanted) {
 
 Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds) const {
   if (miss.tier() == Tier::kHost) return {0, std::min(budget_.on_host(), rounds.ceiling)};
-  Allowance allowance;
-  allowance.at_most = std::min(budget_.on_card(&miss.pool(), effort), rounds.ceiling);
-  if (is_near_cap(miss))
-    allowance.at_most = std::min(allowance.at_most, round_down(miss.pool().room_under_cap(), page_size_));
-  const size_t slack = prewarmed_for(miss) ? 0 : slack_for(miss, allowance);
-  allowance.freely = std::min(std::max(slack, rounds.released), allowance.at_most);
-  return allowance;
-}
-
-// How much the request may take from the driver, although idle handles could be moved.
-size_t Remapper::slack_for(const Miss& miss, const Allowance& allowance) const {
-  if (miss.grows) return kUnlimited;
-  const size_t slack = budget_.within_slack(allowance.at_most, miss.size);
-  if (slack == allowance.at_most || miss.heap().role() != Heap::Role::kLarge) return slack;
-  const bool strands =
-      policy_.moving_would_strand(*miss.cache, handle_size_for(miss, allowance), excess(miss.size, slack),
-                                  budget_.held() + allowance.at_most);
-  return strands ? kUnlimited : slack;
+  const Budget::Room room = budget_.room(&miss.pool(), effort);
+  const size_t at_most =
+      std::min({room.bytes, round_down(miss.pool().room_under_cap(), page_size_), rounds.ceiling});
+  const size_t slack = prewarmed_for(miss) ? 0 : budget_.within_slack(at_most, miss.size);
+  return {std::min(std::max(slack, rounds.released), at_most), at_most, room.headroom};
 }
 
 // Whether the request, with the handles at its ends, might take the pool past its cap.
@@ -98,7 +86,8 @@ size_t Remapper::handle_size_for(const Miss& miss, const Allowance& allowance) c
   const bool is_short_buffer =
       miss.at && !prewarmed_for(miss) &&
       (*miss.at - miss.heap().first_block()->address()) + miss.size < Tuning::kShortBuffer;
-  const size_t within_reach = budget_.held() + (is_near_cap(miss) ? budget_.on_card() : allowance.at_most);
+  const size_t within_reach =
+      budget_.held() + allowance.headroom + (is_near_cap(miss) ? budget_.on_card() : allowance.at_most);
   return policy_.handle_size(miss.heap().large() && !is_short_buffer, within_reach, miss.pool().limits().cap);
 }
 
@@ -128,9 +117,19 @@ MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::sp
   const Grid grid{miss.heap().region_around(placement.range.begin)->address(),
                   handle_size_for(miss, allowance)};
   const size_t lacking = excess(bytes_on_grid(gaps, grid), allowance.freely);
-  auto idle =
-      idle_.handles({may_take_in_order(miss) ? miss.cache : nullptr, placement.range, lacking, grid.step,
-                     may_unmap(miss), miss.reach, &miss.pool(), is_near_cap(miss), prewarmed_for(miss)});
+  // With spill on, the alternative to a move is a spill.
+  const bool spares_headroom =
+      allowance.headroom && allowance.freely == allowance.at_most && !policy_.settings().spill;
+  auto idle = idle_.handles({.taker = may_take_in_order(miss) ? miss.cache : nullptr,
+                             .spared = placement.range,
+                             .bytes = lacking,
+                             .handle_size = grid.step,
+                             .may_release = may_unmap(miss),
+                             .reach = miss.reach,
+                             .pool = &miss.pool(),
+                             .only_own = is_near_cap(miss),
+                             .first = prewarmed_for(miss),
+                             .least_block = spares_headroom ? Tuning::kLeastHeadroomDonor : 0});
   MappingPlan plan = plan_on_grid(gaps, idle, grid, allowance, memory_);
   if (plan.verdict != MappingPlan::Verdict::kImpossible || miss.reach == Reach::kNear) return plan;
   keep_larger_handles_from_small_blocks(miss, idle, grid.step);
@@ -153,7 +152,7 @@ MappingPlan Remapper::plan_on_host(const Miss& miss, const Placement& placement,
 
 // The driver has done its part; this brings the blocks in line.
 Block* Remapper::commit(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
-                        MappingPlan& plan, size_t released) noexcept {
+                        MappingPlan& plan) noexcept {
   Epoch last_use = 0;
   size_t moved = 0;
   for (const IdleHandle& handle : plan.taken) {
@@ -161,7 +160,6 @@ Block* Remapper::commit(const Miss& miss, const Placement& placement, std::span<
     moved += handle.range.size;
   }
   moved_bytes_ += moved;
-  policy_.note_move(moved + released);
   retired_.retire(plan.taken, &miss.timeline());
   budget_.note_growth();
 

@@ -49,7 +49,6 @@ class Remapper {
   static bool is_near_cap(const Miss& miss);
   const Cache* prewarmed_for(const Miss& miss) const;
   size_t handle_size_for(const Miss& miss, const Allowance& allowance) const;
-  size_t slack_for(const Miss& miss, const Allowance& allowance) const;
   Allowance allow(const Miss& miss, Effort effort, const Rounds& rounds) const;
   // Among holes, and the free blocks of the miss's cache.
   Placement place(const Miss& miss);
@@ -58,8 +57,8 @@ class Remapper {
                            const Allowance& allowance) const;
   MappingPlan plan(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
                    const Allowance& allowance) const;
-  Block* commit(const Miss& miss, const Placement& placement, std::span<const Gap> gaps, MappingPlan& plan,
-                size_t released) noexcept;
+  Block* commit(const Miss& miss, const Placement& placement, std::span<const Gap> gaps,
+                MappingPlan& plan) noexcept;
 
   PoolSet& pools_;
   PageStore& pages_;

@@ -39,11 +39,15 @@ void RetiredRanges::retire_run(Block* free, Range run, Timeline* taker) noexcept
   bytes_ += run.size;
 }
 
-void RetiredRanges::note_device_wait() noexcept {
-  const auto has_passed = [](const Block* retired) { return is_unused(retired); };
-  std::copy_if(until_device_wait_.rbegin(), until_device_wait_.rend(), std::back_inserter(ranges_),
-               has_passed);
-  std::erase_if(until_device_wait_, has_passed);
+bool RetiredRanges::note_device_wait(size_t most) noexcept {
+  const size_t before = ranges_.size();
+  std::erase_if(until_device_wait_, [&](Block* retired) {
+    if (!most || !is_unused(retired)) return false;
+    most = excess(most, retired->size());
+    return ranges_.push_back(retired), true;
+  });
+  std::reverse(ranges_.begin() + static_cast<ptrdiff_t>(before), ranges_.end());
+  return ranges_.size() > before;
 }
 
 void RetiredRanges::unmap_unused() noexcept {

@@ -29,7 +29,9 @@ class RetiredRanges {
   // Takes two records for each handle, and reorders the handles. With a `taker`, the addresses stay mapped
   // until that stream has passed this point, as they would have if it had reused them in place.
   void retire(std::span<IdleHandle> handles, Timeline* taker) noexcept;
-  void note_device_wait() noexcept;
+  // Lets unmap_unused() have about `most` bytes of those that the waits for the device have covered. Returns
+  // whether there were any.
+  bool note_device_wait(size_t most = kUnlimited) noexcept;
   // Unmaps those that no kernel can use any more. Runs inside a DriverScope and outside any capture.
   void unmap_unused() noexcept;
 

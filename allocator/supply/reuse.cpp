@@ -78,8 +78,8 @@ Block* take_unused(const Miss& miss, const Timeline& unowned, std::span<const Ca
     if (block && is_unused(block) && (!best || block->size() < best->size())) best = block;
   };
   if (nobodys) look_in(*nobodys);
-  if (!miss.grows) for_each_other_cache(miss, donors, look_in);
-  if (best || miss.grows) return cut_from(miss, best, *miss.cache);
+  for_each_other_cache(miss, donors, look_in);
+  if (best) return cut_from(miss, best, *miss.cache);
   bool adopted = miss.reach == Reach::kEverywhere && heap.adopt_unused(*miss.cache);
   for_each_other_cache(miss, donors, [&](const Cache& cache) { adopted |= adopt_some(miss, cache); });
   return adopted ? take_own(miss) : nullptr;

@@ -49,7 +49,8 @@ bool Section::wait(const WaitOrder& order, Timeline* caller) {
     parts_.idle.set_aside(order.set_aside, order.taker, streams.add_keeper(), order.purpose);
   const uint64_t destructions = order.stream ? 0 : parts_.pools.destructions();
   Wait wait = order.stream ? streams.prepare_wait(*order.stream)
-                           : streams.prepare_device_wait(parts_.budget.on_card() > 0, order.purpose);
+                           : streams.prepare_device_wait(
+                                 parts_.budget.on_card(nullptr, Effort::kIntoHeadroom) > 0, order.purpose);
   const uint64_t before = activity();
   std::exception_ptr failure;
   if (caller) caller->retain();
@@ -62,7 +63,7 @@ bool Section::wait(const WaitOrder& order, Timeline* caller) {
   streams.finish(wait);
   if (failure) std::rethrow_exception(failure);
 
-  if (!order.stream) parts_.retired.note_device_wait();
+  if (!order.stream) parts_.retired.note_device_wait(order.most_to_unmap);
   // A capture may have begun during the wait. Nothing is unmapped in one, but idle pages may move.
   const bool in_capture = order.purpose == WaitFor::kFreedBeforeCapture || capturing(caller);
   if (order.stream && !in_capture) streams.poll_all();

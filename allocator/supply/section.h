@@ -17,9 +17,10 @@ struct Gate {
 struct WaitOrder {
   Timeline* stream = nullptr;  // null: the whole device
   WaitFor purpose = WaitFor::kFreedMemory;
-  size_t set_aside = 0;         // idle bytes to keep from other threads' cache hits meanwhile
-  const Pool* taker = nullptr;  // the pool that is to get them
-  bool in_background = false;   // on a thread of ours, which must not call a program's own allocator
+  size_t set_aside = 0;               // idle bytes to keep from other threads' cache hits meanwhile
+  const Pool* taker = nullptr;        // the pool that is to get them
+  bool in_background = false;         // on a thread of ours, which must not call a program's own allocator
+  size_t most_to_unmap = kUnlimited;  // of the retired addresses that only a wait for the device frees
 };
 
 // The held lock, as a value. Whatever is given a Section may use the parts, as in `held->pools`, and may let

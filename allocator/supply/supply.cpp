@@ -19,6 +19,21 @@ Step try_with(Section& held, Need& need, Effort effort) {
   return Step::kAgain;
 }
 
+// Host pages come before the headroom, since the libraries that it is for cannot spill.
+Step overflow(Section& held, Need& need) {
+  if (const Step step = need.meet_elsewhere(held); step != Step::kShort) return step;
+  if (held->settings().headroom || (need.terms().optional && held->settings().spill)) return Step::kShort;
+  const size_t before = held->budget.held();
+  const Step step = try_with(held, need, Effort::kIntoHeadroom);
+  held->budget.note_headroom_taken(excess(held->budget.held(), before));
+  return step;
+}
+
+Step insist(Section& held, Need& need) {
+  if (held->budget.hard_headroom() || held->settings().spill) return Step::kShort;
+  return try_with(held, need, Effort::kInsist);
+}
+
 Step free_idle_segments(Section& held, Need& need) {
   Pool& pool = need.pool();
   if (need.terms().may_unmap) {
@@ -39,7 +54,9 @@ size_t over_cap(Section& held, const Pool& pool, size_t size) {
   if (size > usable) return size - usable;
   const size_t page = held->gpu.page_size(), with_its_ends = size + 2 * page;
   held.use_driver();
-  return with_its_ends > pool.room_under_cap() && with_its_ends <= held->available() ? page : 0;
+  return with_its_ends > pool.room_under_cap() && with_its_ends <= held->available(Effort::kIntoHeadroom)
+             ? page
+             : 0;
 }
 
 [[noreturn]] void fail_over_cap(Parts& parts, Pool& pool, size_t size) {
@@ -55,10 +72,12 @@ void Supply::provide(Section& held, Need& need) const {
   for (Pleas pleas;;) {
     if (evict_for_budget(held, need.pool(), need.new_live_bytes(), pleas)) continue;
     Step step = try_with(held, need, Effort::kOrdinary);
+    if (step == Step::kShort) held.use_driver();
+    if (step == Step::kShort && !need.could_fit(*held, Effort::kOrdinary)) step = overflow(held, need);
     if (step == Step::kShort) step = need.wait_for_memory(held);
     if (step == Step::kShort) step = free_idle_segments(held, need);
-    if (step == Step::kShort) step = need.meet_elsewhere(held);
-    if (step == Step::kShort && !held->budget.headroom()) step = try_with(held, need, Effort::kInsist);
+    if (step == Step::kShort) step = overflow(held, need);
+    if (step == Step::kShort) step = insist(held, need);
     if (step == Step::kAgain) continue;
     if (step == Step::kMet || need.terms().optional) return held.leave_driver();
     plead(held, need, pleas);
@@ -113,7 +132,8 @@ void Supply::plead(Section& held, const Need& need, Pleas& pleas) const {
   if (pleas.errands++ < Tuning::kMostDeviceWaits && held.await_errand()) return;
   held.use_driver();
   if (on_shortage_.function &&
-      ask_to_evict(held, nullptr, std::max(excess(terms.bytes, held->available()), kQuantum), pleas))
+      ask_to_evict(held, nullptr,
+                   std::max(excess(terms.bytes, held->available(Effort::kIntoHeadroom)), kQuantum), pleas))
     return;
   held->usage.count_failure(need.pool());
   held.use_driver();

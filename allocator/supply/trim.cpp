@@ -61,6 +61,7 @@ void trim(Section& held, const Supply& supply, size_t keep) {
 
 void release_unused(Parts& parts, size_t keep) {
   parts.segments.retry_refused();
+  if (parts.retired.note_device_wait()) parts.retired.unmap_unused();
   parts.idle.join_unused_blocks(parts.streams.unowned());
   parts.idle.release(keep ? excess(parts.idle.bytes(), keep) : kUnlimited);
   parts.pools.for_each_heap([&](const Pool& pool, Heap& heap) {

@@ -107,9 +107,7 @@ class LateStreams {
 
 const std::map<std::string, bool Tuning::*> kRules{
 #define REPAGE_RULE(name) {#name, &Tuning::name}
-    REPAGE_RULE(predict_transient),      REPAGE_RULE(grow_until_full_if_large),
-    REPAGE_RULE(slack_for_costly_moves), REPAGE_RULE(grow_for_recurring_misses),
-    REPAGE_RULE(grow_if_moves_strand),
+    REPAGE_RULE(predict_transient),
 #undef REPAGE_RULE
 };
 

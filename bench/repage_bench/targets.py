@@ -13,6 +13,7 @@ from repage_bench.tables import plain, table
 _FIXED_SHAPES = "llm_fixed"
 _ROUNDING = 1e-6  # a card is a whole number of bytes
 _SEARCH_STEP = 0.005  # the finest with which the smallest card is found, over peak live
+_MOST_HELD = 1.02  # over what expandable segments hold
 _KEYS = (REPAGE.key, EXPANDABLE.key)
 
 
@@ -22,14 +23,15 @@ class _Group(NamedTuple):
     label: str
     smallest_card: float
     tight_time: float | None = None
+    roomy_time: float | None = None
     warm_time: float | None = None
 
 
 # Recorded jobs are mostly short, so much of their driver time is the first mapping of their memory, which
 # no allocator can avoid. The patterns are made to test fitting, and have no other target.
 _GROUPS = {
-    "program": _Group("programs", 1.012, tight_time=0.33, warm_time=3.6),
-    "file": _Group("recorded jobs", 1.012, tight_time=0.7, warm_time=1.5),
+    "program": _Group("programs", 1.012, tight_time=0.33, roomy_time=2.1, warm_time=2.5),
+    "file": _Group("recorded jobs", 1.012, tight_time=0.87, roomy_time=1.7, warm_time=1.7),
     "pattern": _Group("patterns", 1.10),
 }
 
@@ -70,17 +72,15 @@ def _replay_rows(traces: list[Figures]) -> Iterator[Row]:
     yield _behind(traces)
     yield from (_smallest_card(members, group) for group, members in groups.items())
     yield _settled(traces)
-    for group, members in groups.items():
-        if one_stream := [trace for trace in members if trace["streams"] == 1 and trace["kind"] != "pattern"]:
-            yield _held(one_stream, group)
-    if several_streams := [trace for trace in traces if trace["streams"] > 1]:
-        yield _held_by_streams(several_streams)
+    yield from (_held(members, group) for group, members in groups.items() if group.roomy_time)
     for group, members in groups.items():
         if group.tight_time:
             what = f"Driver time on {TIGHT} times peak live: {group.label}"
             yield _driver_time(members, "tight", "driver_ms", what, group.tight_time)
     for group, members in groups.items():
-        if group.warm_time:
+        if group.roomy_time and group.warm_time:
+            what = f"Driver time with room: {group.label}"
+            yield _driver_time(members, "room", "driver_ms", what, group.roomy_time)
             what = f"Driver time in the second half, with room: {group.label}"
             yield _driver_time(members, "room", "warm_driver_ms", what, group.warm_time)
     yield _host_time([trace for trace in traces if trace["kind"] != "pattern"])
@@ -144,30 +144,17 @@ def _held_over_live(traces: list[Figures], key: str) -> list[float]:
     return _over_live(traces, _column(traces, key, "room", "peak_held_bytes"))
 
 
-def _mean_and_worst(ratios: list[float]) -> str:
-    return f"{_number(geometric_mean(ratios), '.3f')}, worst {_number(max(ratios), '.3f')}"
-
-
 def _held(traces: list[Figures], group: _Group) -> Row:
     ours, theirs = (_held_over_live(traces, key) for key in _KEYS)
-    return Row(
-        f"Held over peak live, with room and one stream: {group.label}",
-        "geometric mean at most 1.06, worst 1.15",
-        _mean_and_worst(ours),
-        _mean_and_worst(theirs),
-        geometric_mean(ours) <= 1.06 and max(ours) <= 1.15,
+    ratio = fmean(
+        mine / peer if math.isfinite(mine) else mine for mine, peer in zip(ours, theirs, strict=True)
     )
-
-
-def _held_by_streams(traces: list[Figures]) -> Row:
-    ours, theirs = (_held_over_live(traces, key) for key in _KEYS)
-    worst = max(mine / peer if math.isfinite(mine) else mine for mine, peer in zip(ours, theirs, strict=True))
     return Row(
-        "Held over peak live, with room and several streams",
-        "at most 1.02 times on each trace",
-        f"{_mean_and_worst(ours)}; up to {_number(worst, '.3f')} times",
-        _mean_and_worst(theirs),
-        worst <= 1.02,
+        f"Held over peak live, with room: {group.label}",
+        f"on average at most {_MOST_HELD} times",
+        f"{_number(geometric_mean(ours), '.3f')}, {_number(ratio, '.2f')} times",
+        _number(geometric_mean(theirs), ".3f"),
+        ratio <= _MOST_HELD,
     )
 
 

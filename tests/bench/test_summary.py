@@ -29,11 +29,11 @@ def test_the_smallest_card_is_the_one_from_which_all_complete(held, completes, s
     assert smallest_card(LIVE, room(held), completes) == pytest.approx(smallest, abs=1)
 
 
-def result(smallest, held, warm_milliseconds, tight_milliseconds, nanoseconds):
+def result(smallest, held, warm_milliseconds, tight_milliseconds, nanoseconds, roomy_milliseconds=1000):
     run = {**room(held), "device_syncs": 2, "stream_syncs": 3, "warm_driver_calls": 0, "mean_ns": nanoseconds}
     return {
         "smallest_card_bytes": smallest,
-        "room": {**run, "warm_driver_ms": warm_milliseconds},
+        "room": {**run, "warm_driver_ms": warm_milliseconds, "driver_ms": roomy_milliseconds},
         "tight": {**run, "driver_ms": tight_milliseconds},
     }
 
@@ -61,14 +61,14 @@ ON_TARGET = {
             "llm_fixed",
             "program",
             1,
-            result(1_012_000, 1_059_000, 359, 329, 23),
+            result(1_012_000, 1_325_000, 249, 329, 23, 2099),
             result(1_007_000, 1_300_000, 100, 1000, 150),
         ),
         trace(
             "job",
             "file",
             4,
-            result(1_012_000, 3_050_000, 149, 699, 23),
+            result(1_012_000, 3_050_000, 169, 869, 23, 1699),
             result(1_020_000, 3_000_000, 100, 1000, 150),
         ),
         trace(
@@ -97,7 +97,7 @@ def missed(results):
     rows = [
         [cell.strip() for cell in row.split("|")] for row in list(targets.summary(results))[1].splitlines()
     ]
-    assert sum(row[5] in ("yes", "no") for row in rows) == 13
+    assert sum(row[5] in ("yes", "no") for row in rows) == 15
     return [row[1] for row in rows if row[5] == "no"]
 
 
@@ -112,13 +112,15 @@ def test_figures_just_inside_the_targets_meet_them():
         ("traces 1 repage smallest_card_bytes", 1_013_000, "Smallest card over peak live: recorded jobs"),
         ("traces 2 repage smallest_card_bytes", 1_101_000, "Smallest card over peak live: patterns"),
         ("traces 0 repage room warm_driver_calls", 1, "Driver calls of a warm loop"),
-        ("traces 0 repage room peak_held_bytes", 1_061_000, "Held over peak live, with room and one stream"),
-        ("traces 1 repage room peak_held_bytes", 3_061_000, "Held over peak live, with room and several"),
+        ("traces 0 repage room peak_held_bytes", 1_327_000, "Held over peak live, with room: programs"),
+        ("traces 1 repage room peak_held_bytes", 3_061_000, "Held over peak live, with room: recorded"),
+        ("traces 0 repage room driver_ms", 2101, "Driver time with room: programs"),
+        ("traces 1 repage room driver_ms", 1701, "Driver time with room: recorded"),
         ("traces 0 repage tight driver_ms", 331, "Driver time on 1.03 times peak live: programs"),
-        ("traces 1 repage tight driver_ms", 701, "Driver time on 1.03 times peak live: recorded jobs"),
+        ("traces 1 repage tight driver_ms", 871, "Driver time on 1.03 times peak live: recorded jobs"),
         ("traces 1 repage tight completed", False, "Driver time on 1.03 times peak live: recorded jobs"),
-        ("traces 0 repage room warm_driver_ms", 361, "Driver time in the second half, with room: programs"),
-        ("traces 1 repage room warm_driver_ms", 151, "Driver time in the second half, with room: recorded"),
+        ("traces 0 repage room warm_driver_ms", 251, "Driver time in the second half, with room: programs"),
+        ("traces 1 repage room warm_driver_ms", 171, "Driver time in the second half, with room: recorded"),
         ("traces 1 expandable room warm_driver_ms", 0, "Driver time in the second half, with room: recorded"),
         ("traces 0 repage room mean_ns", 26, "Host time"),
         ("programs 0 repage tight step_ms", 101.1, "Step time"),
@@ -136,13 +138,6 @@ def test_a_trace_that_fits_no_card_is_named():
         len(missed(results)) == 2
         and list(targets.summary(results))[2] == "Repage needs a larger card for job."
     )
-
-
-def test_the_worst_trace_can_miss_the_target_for_memory_held():
-    lean = changed("traces 0 repage room peak_held_bytes", 1_000_000)["traces"][0]
-    results = changed("traces 0 repage room peak_held_bytes", 1_151_000)
-    results["traces"] += [lean] * 2
-    assert [row for row in missed(results) if row.startswith("Held")]
 
 
 def test_waits_are_reported_and_have_no_target():

@@ -55,10 +55,10 @@ TEST_F(Loops, ATransientBlockLeavesTheBestFitToOneThatLasts) {
   EXPECT_EQ(calls_of_a_pass(), 0U);
 }
 
-TEST_F(Loops, WithRoomARecurringMoveIsEndedByHoldingMore) {
+TEST_F(Loops, WithRoomNoPageMoves) {
   start(16 * kGiB);
   EXPECT_EQ(take_turns(kGiB, 400 * kMiB), 0U);
-  EXPECT_LE(stats().peak_held_bytes, kGiB * 8 / 5);
+  EXPECT_EQ(stats().moved_bytes, 0U);
 }
 
 // A pass makes the same requests each time, on two streams that catch up only at its end. Some blocks
@@ -90,6 +90,20 @@ TEST_F(Loops, WithoutSlackPagesKeepMovingAndLittleIsHeld) {
   start(16 * kGiB, "slack:0%");
   EXPECT_GT(take_turns(kGiB, 400 * kMiB), 0U);
   EXPECT_LE(stats().peak_held_bytes, kGiB + 32 * kMiB);
+}
+
+TEST_F(Loops, UnderPyTorchSlackBoundsGrowthAndOldAddressesHoweverMuchMoves) {
+  start(manual_card_of(4 * kGiB), "slack:10%,streams:separate");
+  std::mt19937 random(1);
+  std::array<void*, 8> blocks{};
+  for (int i = 0; i < 2000; ++i) {
+    void*& block = blocks[random() % blocks.size()];
+    put(block);
+    block = get((20 + random() % 200) * kMiB);
+  }
+  EXPECT_GT(stats().moved_bytes, 8 * kGiB);
+  EXPECT_GE(stats().device_waits, stats().moved_bytes / (3 * kGiB));
+  EXPECT_LE(stats().peak_held_bytes, stats().peak_live_bytes * 115 / 100);
 }
 
 }  // namespace

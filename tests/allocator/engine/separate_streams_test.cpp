@@ -78,8 +78,9 @@ TEST_F(SeparateStreams, OldAddressesDoNotPileUpWithoutBound) {
     get(2 * kMiB);  // keeps the block's place from growing
     put(block);
   }
-  EXPECT_GT(stats().moved_bytes, 8 * kGiB);
-  EXPECT_LE(stats().address_bytes, 32 * kGiB);
+  EXPECT_GT(stats().moved_bytes, kGiB / 2);
+  EXPECT_GT(stats().device_waits, 0U);
+  EXPECT_LE(stats().address_bytes, 4 * kGiB);
 }
 
 }  // namespace

@@ -13,10 +13,10 @@ Policy policy_for(size_t capacity, const char* settings = "") {
   return policy;
 }
 
-TEST(Limits, OnlyAJobThatSpillsLeavesHeadroomByItself) {
-  EXPECT_EQ(policy_for(80 * kGiB).headroom(), 0U);
-  EXPECT_EQ(policy_for(80 * kGiB, "spill:1GiB").headroom(), 512 * kMiB);
-  EXPECT_EQ(policy_for(800 * kMiB, "spill:1GiB").headroom(), 10 * kMiB);
+TEST(Headroom, IsAShareOfWhatIsWithinReachUnlessItIsSet) {
+  EXPECT_EQ(policy_for(80 * kGiB).soft_headroom(80 * kGiB), 512 * kMiB);
+  EXPECT_EQ(policy_for(80 * kGiB).soft_headroom(800 * kMiB), 10 * kMiB);
+  EXPECT_EQ(policy_for(80 * kGiB, "headroom:0").soft_headroom(80 * kGiB), 0U);
 }
 
 TEST(Slack, FollowsThePeakUntilItIsForgotten) {
@@ -46,33 +46,10 @@ TEST(Lifetimes, TellsATransientBlockFromItsTwinAndKeepsThatAtAnotherScale) {
   EXPECT_EQ(pass(370 * kMiB), std::pair(true, false));
 }
 
-TEST(Slack, DoesNotHoldBackAJobThatMayFillTheCardUnlessItIsSet) {
-  EXPECT_EQ(policy_for(80 * kGiB).room_within_slack(20 * kGiB, 60 * kGiB, 10 * kGiB, kGiB), 0U);
-  EXPECT_EQ(policy_for(80 * kGiB).room_within_slack(20 * kGiB, 4 * kGiB, 10 * kGiB, kGiB), 4 * kGiB);
+TEST(Slack, HoldsNoJobBackUnlessItIsSet) {
+  EXPECT_EQ(policy_for(80 * kGiB).room_within_slack(20 * kGiB, 60 * kGiB, kGiB, kGiB), 60 * kGiB);
   EXPECT_EQ(policy_for(80 * kGiB, "slack:3%").room_within_slack(20 * kGiB, 4 * kGiB, 10 * kGiB, kGiB), 0U);
   EXPECT_EQ(policy_for(80 * kGiB, "slack:3%,slack:Auto").settings().slack, std::nullopt);
-}
-
-TEST(Slack, IsEarnedByMovingPagesUpToACap) {
-  Policy policy = policy_for(80 * kGiB, "slack:10%");
-  policy.note_miss(9 * kGiB, kGiB);
-  policy.note_move(10 * kGiB);
-  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB), kGiB + kGiB / 2);
-  policy.note_move(1000 * kGiB);
-  EXPECT_EQ(policy.room_within_slack(10 * kGiB, 70 * kGiB, kGiB, kGiB),
-            1536 * kMiB);  // 10% and 5% of the peak
-}
-
-TEST(RecurringMisses, GrowOnlyOnceOneHasShownALoop) {
-  Policy policy = policy_for(80 * kGiB);
-  for (size_t live = 0; live < 100; ++live) EXPECT_FALSE(policy.note_recurrence(live * kMiB, kGiB));
-  for (unsigned i = 0; i < Tuning{}.repeats_of_a_loop; ++i)
-    EXPECT_FALSE(policy.note_recurrence(5 * kGiB, kGiB));
-  EXPECT_TRUE(policy.note_recurrence(5 * kGiB, kGiB));
-  EXPECT_FALSE(policy.note_recurrence(6 * kGiB, kGiB));
-  EXPECT_TRUE(policy.note_recurrence(6 * kGiB, kGiB));
-  policy.forget_peak();
-  EXPECT_FALSE(policy.note_recurrence(5 * kGiB, kGiB));
 }
 
 TEST(HandleSize, FollowsWhatIsAvailableButNotEveryChangeOfIt) {

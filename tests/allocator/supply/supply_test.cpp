@@ -36,10 +36,10 @@ TEST_F(SectionAlone, AWaitForTheDeviceMakesFreedMemoryUnused) {
 class Logged final : public Need {
  public:
   Logged(Pool& pool, int evictions_needed, bool optional) : Need(pool), evictions_needed_(evictions_needed) {
-    terms_ = {.bytes = kGiB, .optional = optional};
+    terms_ = {.bytes = kMiB, .optional = optional};
   }
   Step meet(Section& /*held*/, Effort effort) override {
-    log += effort == Effort::kOrdinary ? "card " : "harder ";
+    log += effort == Effort::kOrdinary ? "card " : effort == Effort::kIntoHeadroom ? "headroom " : "insist ";
     return evictions_needed_ ? Step::kShort : Step::kMet;
   }
   Step wait_for_memory(Section& held) override {
@@ -71,8 +71,8 @@ class SupplyAlone : public BareParts {
 
 TEST_F(SupplyAlone, TheCheaperWaysComeFirstAndEvictionStartsOver) {
   EXPECT_EQ(steps(0), "card ");
-  EXPECT_EQ(steps(1), "card wait card elsewhere harder evict card ");
-  EXPECT_EQ(steps(1, /*optional=*/true), "card wait card elsewhere harder ");
+  EXPECT_EQ(steps(1), "card wait card elsewhere headroom insist evict card ");
+  EXPECT_EQ(steps(1, /*optional=*/true), "card wait card elsewhere headroom insist ");
   EXPECT_THROW(steps(-1), Shortage);
 }
 

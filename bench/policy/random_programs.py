@@ -1,17 +1,27 @@
-"""random_traces.py FOLDER SEED...: writes traces of random programs that keep small blocks among large ones.
+"""Counts the random programs that need a larger card on Repage than with expandable segments.
 
-Each seed gives one program of each kind, with sizes of its own. Give them to `repage bench`, whose summary
-says how many need a larger card than with expandable segments. After tuning on some seeds, take new ones.
+Run it in a checkout after scripts/setup, with PYTHONPATH=python:bench. Each seed gives five programs that keep
+small blocks among large ones, with sizes of their own. They are replayed on the simulated device, by the method of
+docs/benchmarks.md. After tuning on some seeds, take new ones.
 """
 
 import argparse
 import math
 import random
+import sys
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 
-MIB = 1 << 20
-GIB = 1 << 30
+from repage_bench import trace_text
+from repage_bench.devices import EXPANDABLE, GIB, MIB, REPAGE, SIMULATED, Card
+from repage_bench.measure import smallest_card
+from repage_bench.replay import Replayer, replayer
+from repage_bench.trace import Trace
+
+LAG = 1000
+STEP = 0.005  # the finest with which the smallest card is found
 
 
 class Program:
@@ -100,18 +110,53 @@ def churn(program: Program) -> None:
         blocks.append(program.allocate(size))
 
 
+def card_needed(trace: Trace, allocator: Replayer) -> float:
+    """The smallest card, over the live peak."""
+    # PyTorch's allocator asks after no stream in these programs, so idle streams give it the same outcome sooner.
+    lag = LAG if allocator.allocator is REPAGE else 0
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(trace.words)
+        file.flush()
+        path = Path(file.name)
+        roomy = allocator.run(path, Card.alone(Card.shared(3 * trace.peak_live).whole), lag=lag)
+        card = smallest_card(
+            trace.peak_live, roomy, lambda room: allocator.run(path, Card.shared(room), lag=lag)["completed"]
+        )
+    return math.inf if card is None else card / trace.peak_live
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("seeds", type=int, nargs="+")
+    parser.add_argument("--first-seed", type=int, default=101, metavar="N", help="default: 101")
+    parser.add_argument("--seeds", type=int, default=80, metavar="N", help="how many (default: 80)")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="write the traces there, for `repage bench`"
+    )
     arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for seed in arguments.seeds:
-        for kind in (results, refill, caches, late_results, churn):
-            program = Program(f"{kind.__name__}{seed}")
-            kind(program)
-            program.reach_the_peak()
-            (arguments.folder / f"{kind.__name__}{seed}.trace").write_text("".join(program.lines))
+    if arguments.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    if arguments.keep:
+        arguments.keep.mkdir(parents=True, exist_ok=True)
+    cards = []
+    with replayer(REPAGE, SIMULATED) as ours, replayer(EXPANDABLE, SIMULATED) as theirs:
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
+            for kind in (results, refill, caches, late_results, churn):
+                name = f"{kind.__name__}{seed}"
+                program = Program(name)
+                kind(program)
+                program.reach_the_peak()
+                if arguments.keep:
+                    (arguments.keep / f"{name}.trace").write_text("".join(program.lines))
+                trace = trace_text.parse(name, program.lines)
+                cards.append((card_needed(trace, ours), card_needed(trace, theirs)))
+                print(name, *(f"{card:.4f}" for card in cards[-1]), flush=True)
+    behind = sum(mine > peer + STEP / 2 for mine, peer in cards)
+    means = [fmean(column) for column in zip(*cards, strict=True)]
+    print(
+        f"Smallest card over peak live, mean: {means[0]:.3f} on Repage, {means[1]:.3f} with expandable segments."
+    )
+    print(f"{behind} of {len(cards)} programs need a larger card on Repage.")
+    sys.exit(behind > 0)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,80 @@
+// The automatic headroom: left free by choice, taken by need, and given back.
+
+#include "tests/allocator/support/fixture.h"
+
+namespace repage::test {
+namespace {
+
+class SoftHeadroom : public OnCard, public testing::WithParamInterface<const char*> {
+ protected:
+  static constexpr size_t kCard = 8000 * kMiB, kHeadroom = 100 * kMiB;
+
+  void SetUp() override { start(manual_card_of(kCard), (std::string("streams:") + GetParam()).c_str()); }
+  static size_t left() {
+    size_t free = 0, total = 0;
+    ok(cuMemGetInfo(&free, &total));
+    return free;
+  }
+};
+
+TEST_P(SoftHeadroom, PagesMoveRatherThanGrowIntoIt) {
+  put(get(kCard - kHeadroom));
+  get(kHeadroom / 2, second);
+  get(kCard / 2, first, new_pool());
+  EXPECT_GE(left(), kHeadroom);
+}
+
+TEST_P(SoftHeadroom, ARequestThatWouldFailTakesItAndTheNextMissGivesItBack) {
+  put(get(kCard));
+  EXPECT_EQ(left(), 0U);
+  get(kKiB);
+  EXPECT_GE(left(), kHeadroom);
+  EXPECT_GT(stats().held_bytes, kCard - 2 * kHeadroom);
+}
+
+TEST_P(SoftHeadroom, NoHitOrFreeWaitsToGiveItBack) {
+  put(get(kCard));
+  const uint64_t before = waits();
+  for (int i = 0; i < 100; ++i) put(get(kGiB));
+  EXPECT_EQ(waits(), before);
+}
+
+TEST_P(SoftHeadroom, ALoopThatNeedsItKeepsIt) {
+  const auto driver_calls_of = [&](int steps) {
+    const uint64_t before = stats().driver_calls;
+    for (int i = 0; i < steps; ++i) {
+      put(get(kCard));
+      for (int j = 0; j < 3; ++j) put(get(kGiB)), ok(cuStreamSynchronize(first));
+    }
+    return stats().driver_calls - before;
+  };
+  driver_calls_of(130);
+  EXPECT_LT(driver_calls_of(100), 500U);
+}
+
+TEST_P(SoftHeadroom, WhatANeighbourTakesOfItCostsNoCachedPage) {
+  put(get(kCard / 2));
+  sim_set_taken(0, kCard / 2);
+  get(kGiB);
+  EXPECT_EQ(stats().held_bytes, kCard / 2);
+  get(kCard / 2 - kGiB);
+}
+
+TEST_P(SoftHeadroom, WithSpillOnItIsTakenOnlyOnceTheHostIsFullToo) {
+  ok(repage_configure(allocator, "spill:40MiB"));
+  get(kCard - kHeadroom);
+  EXPECT_EQ(on_host(get(40 * kMiB), 40 * kMiB), 40 * kMiB);
+  EXPECT_EQ(on_host(get(40 * kMiB), 40 * kMiB), 0U);
+}
+
+TEST_P(SoftHeadroom, ARequestThatCanNeverFitCreatesOneHandleAtMost) {
+  sim_set_taken(0, kCard / 2);
+  sim_reset_counters();
+  EXPECT_EQ(ask(kCard * 3 / 4, first), REPAGE_OUT_OF_MEMORY);
+  EXPECT_LE(sim_calls("cuMemCreate"), 1U);
+}
+
+INSTANTIATE_TEST_SUITE_P(, SoftHeadroom, testing::Values("shared", "separate"));
+
+}  // namespace
+}  // namespace repage::test
