@@ -94,8 +94,19 @@ def it_takes_nothing_that_pytorchs_side_stream_may_be_reading():
 
 def arrays_move_between_gpus():
     first = cupy.asarray(np.arange(1024))
+    cupy.cuda.Device(0).synchronize()
     with cupy.cuda.Device(1):
         assert (cupy.asarray(first).get() == np.arange(1024)).all()
+
+
+def offload_leaves_a_tensor_that_an_array_views():
+    for view in (cupy.asarray, cupy.from_dlpack):
+        tensor = torch.empty(MIB, device="cuda")
+        array = view(tensor)[5:]
+        with pytest.warns(RuntimeWarning, match="left 4.00 MiB alone"):
+            assert repage.offload(tensor) == 0
+        del array
+        assert repage.offload(tensor) == 4 * MIB
 
 
 def the_default_pools_controls_cover_it():
@@ -124,6 +135,7 @@ for scenario in [
     an_array_from_a_capture_outlives_its_graph,
     it_takes_nothing_that_pytorchs_side_stream_may_be_reading,
     arrays_move_between_gpus,
+    offload_leaves_a_tensor_that_an_array_views,
     the_default_pools_controls_cover_it,
 ]:
     scenario()

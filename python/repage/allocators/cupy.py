@@ -39,12 +39,17 @@ def allocate(size: int) -> cupy.cuda.MemoryPointer:
         try:
             address, free = _allocate(size, device, stream, capture)
         except MemoryError as shortage:
-            error = cupy.cuda.memory.OutOfMemoryError(size, _pools.on(device).stats().live_bytes)
-            error.args = shortage.args
-            raise error from None
+            # Not through a variable: the cycle with its traceback would keep the callers' arrays alive.
+            raise _cupys_error(shortage, size, device) from None
     owner = _Owner()
     weakref.finalize(owner, free).atexit = False
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
+
+
+def _cupys_error(shortage: MemoryError, size: int, device: int) -> MemoryError:
+    error: MemoryError = cupy.cuda.memory.OutOfMemoryError(size, _pools.on(device).stats().live_bytes)
+    error.args = shortage.args
+    return error
 
 
 def _allocate(
