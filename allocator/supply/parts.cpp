@@ -58,10 +58,15 @@ bool Parts::make_room(const Pool& taker, size_t bytes, Effort effort, bool may_r
   if (bytes > room + budget.unused()) return false;
   const size_t freely = budget.within_slack(room, bytes);
   if (bytes <= freely || !may_release) return bytes <= room;
-  const size_t released = idle.release(bytes - freely, IdleMemory::Kind::kPages);
+  idle.release(bytes - freely, IdleMemory::Kind::kPages);
+  // Above a lowered limit, what is released at first makes no room, so the amount doubles until some does.
   // Freeing a segment waits for the device, so segments are kept until memory is short.
-  if (bytes > room + released) idle.release(bytes - room - released, IdleMemory::Kind::kSegments);
-  return bytes <= budget.on_card(&taker, effort);
+  size_t lacking = excess(bytes, budget.on_card(&taker, effort));
+  for (const IdleMemory::Kind kind : {IdleMemory::Kind::kPages, IdleMemory::Kind::kSegments}) {
+    for (size_t step = lacking; lacking && idle.release(step, kind); step *= 2)
+      lacking = excess(bytes, budget.on_card(&taker, effort));
+  }
+  return !lacking;
 }
 
 void Parts::note_time_on(Block* freed) noexcept {

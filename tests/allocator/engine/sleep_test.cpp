@@ -32,6 +32,17 @@ TEST_F(Sleep, EveryByteComesBackWhileOtherPagesMove) {
   EXPECT_TRUE(holds(pin, 4 * kMiB, 1));
 }
 
+TEST_F(Sleep, AWakeTakesIdleMemoryThatIsAboveALoweredLimit) {
+  start(256 * kMiB);
+  repage_pool* pool = new_pool();
+  get(4 * kMiB, first, pool);
+  ok(repage_pool_sleep(allocator, pool, REPAGE_SLEEP_KEEP));
+  put(get(200 * kMiB));
+  ok(repage_configure(allocator, "limit:8MiB"));
+  ok(repage_pool_wake(allocator, pool));
+  EXPECT_LE(stats().held_bytes, 8 * kMiB);
+}
+
 TEST_F(Sleep, AWakeAsksTheProgramToEvict) {
   start(32 * kMiB);
   repage_pool* pool = new_pool();
