@@ -5,7 +5,7 @@ A file uses another if it includes it, imports it, or has its module's name in a
 
 - a file uses one in a higher layer (docs/design.md says what each layer is for);
 - files use each other in a circle;
-- a file of the Python package imports torch, and is not in the subpackage for that.
+- a file of the Python package imports torch, and is not among those that run inside a job.
 """
 
 import ast
@@ -47,7 +47,15 @@ LAYERS = [
 ]
 SIMULATOR = "simulator"  # stands apart: it knows nothing of the product, nor the product of it
 DEPTH = {layer: depth for depth, layers in enumerate(LAYERS) for layer in layers}
-PACKAGE, NEEDS_TORCH = "python/repage", "python/repage/_torch"
+PACKAGE = Path("python/repage")
+# The commands must work where torch is missing or broken, so only what runs inside a job may import it.
+INSIDE_A_JOB = [
+    "_torch",
+    "_spill",
+    "_check/checks",
+    "_diagnose/tensor_kinds.py",
+    "_doctor/workspace_probe.py",
+]
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 INCLUDE_PATH = [Path(root) for root in (".", "include", "simulator/include")]
@@ -128,9 +136,10 @@ def upward_uses(path: Path, uses: Sequence[Use]) -> Iterator[str]:
 
 
 def stray_imports_of_torch(path: Path) -> Iterator[str]:
-    if path.suffix == ".py" and path.is_relative_to(PACKAGE) and not path.is_relative_to(NEEDS_TORCH):
+    inside_a_job = any(path.is_relative_to(PACKAGE / part) for part in INSIDE_A_JOB)
+    if path.suffix == ".py" and path.is_relative_to(PACKAGE) and not inside_a_job:
         lines = {line for line, name in named_modules(path) if name.partition(".")[0] == "torch"}
-        yield from (f"{path}:{line}: only {NEEDS_TORCH} may import torch" for line in sorted(lines))
+        yield from (f"{path}:{line}: only what runs inside a job may import torch" for line in sorted(lines))
 
 
 def unit_of(path: Path) -> Path:

@@ -7,7 +7,8 @@ import os
 import sys
 
 import repage
-from repage import _launch, _simulator
+from repage import _simulator
+from repage._launch import launcher
 
 MIB = 1 << 20
 CARD = 1024 * MIB
@@ -85,4 +86,4 @@ if __name__ == "__main__":
         tour()
     else:
         job = [sys.executable, __file__, "--tour"]
-        _launch.become(job, {**os.environ, **_simulator.environment(CARD), "REPAGE": "1"})
+        launcher.become(job, {**os.environ, **_simulator.environment(CARD), "REPAGE": "1"})

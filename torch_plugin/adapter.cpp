@@ -108,7 +108,7 @@ REPAGE_API int repage_adapter_configure(const char* settings) {
       [&] { TORCH_CHECK_VALUE(repage_configure(nullptr, settings) == REPAGE_OK, repage_last_error()); });
 }
 
-// ---- What holds the memory: python/repage/_torch/records.py describes these ----
+// ---- What holds the memory: python/repage/_diagnose/records.py describes these ----
 
 REPAGE_API int repage_adapter_set_reader(int reader) {
   return attempt([&] { repage_fw_set_reader(static_cast<repage_fw_reader>(reader)); });

@@ -42,7 +42,7 @@ inline bool are_backed_alike(const Block* one, const Block* other) {
 inline Heap& heap_of(const Block* block) { return cache_of(block).heap(); }
 inline Timeline& timeline_of(const Block* block) { return cache_of(block).timeline(); }
 // Whether no stream can still be using a free or retired block.
-inline bool is_unused(const Block* block) { return timeline_of(block).has_passed(block->epoch()); }
+inline bool is_unused(const Block* block) { return timeline_of(block).is_reusable(block->epoch()); }
 
 // Regions of addresses that hold one kind of block, cut into blocks.
 //

@@ -143,8 +143,8 @@ void StreamTracker::poll(Timeline& timeline) {
 
 void StreamTracker::pass_first_fence(Timeline& timeline) {
   auto& spare = spare_events_.at(timeline.context_);
-  timeline.reached_ = std::max(timeline.reached_, timeline.fences_.front().epoch);
-  if (!separate_) timeline.passed_ = timeline.reached_;
+  timeline.finished_ = std::max(timeline.finished_, timeline.fences_.front().epoch);
+  if (!separate_) timeline.reusable_ = timeline.finished_;
   spare.splice(spare.begin(), timeline.fences_, timeline.fences_.begin());
 }
 

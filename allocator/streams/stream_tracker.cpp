@@ -93,10 +93,11 @@ void StreamTracker::validate(std::unordered_map<const Timeline*, size_t> blocks)
   ++blocks[&timelines_.front()];
   for (const Timeline& timeline : timelines_) {
     require(timeline.stamped_ <= timeline.clock_, "no block is stamped with a future epoch");
-    require(timeline.passed_ <= timeline.reached_, "an epoch passes only after its stream has reached it");
-    require(timeline.status_ == Timeline::Status::kClosed || timeline.reached_ < timeline.clock_,
-            "an open epoch has not been reached");
-    Epoch last = timeline.reached_;
+    require(timeline.reusable_ <= timeline.finished_,
+            "an epoch is reusable only after its stream has finished it");
+    require(timeline.status_ == Timeline::Status::kClosed || timeline.finished_ < timeline.clock_,
+            "an open epoch is not finished");
+    Epoch last = timeline.finished_;
     for (const Timeline::Fence& fence : timeline.fences_)
       require(fence.epoch > std::exchange(last, fence.epoch), "fences are in order");
     // A request that has let go of the lock holds one more.
@@ -168,8 +169,8 @@ void StreamTracker::forget_destroyed_contexts() {
     for (Timeline& timeline : timelines_) {
       if (timeline.context_ != context) continue;
       timeline.fences_.clear();
-      timeline.reached_ = std::max(timeline.reached_, timeline.stamped_);
-      if (!separate_) timeline.passed_ = timeline.reached_;
+      timeline.finished_ = std::max(timeline.finished_, timeline.stamped_);
+      if (!separate_) timeline.reusable_ = timeline.finished_;
       timeline.split_epoch();
       timeline.context_ = own_.get();
       if (timeline.status_ != Timeline::Status::kClosed) orphan(timeline);

@@ -48,7 +48,7 @@ class StreamTracker {
   // These two take a stream that the current call names, and run outside any DriverScope.
   Timeline& timeline_for(void* stream, int device, Naming naming, bool transient);
   Timeline* find(void* stream);
-  // Has no stream and has passed everything. Its free blocks are anybody's.
+  // Has no stream, so its free blocks are anybody's.
   Timeline& unowned() { return timelines_.front(); }
   const Timeline& unowned() const { return timelines_.front(); }
   size_t size() const { return timelines_.size(); }
@@ -110,7 +110,7 @@ class StreamTracker {
   void finish_deferred_frees(Reuse&& reuse) {
     for (Timeline** link = &first_deferring_; *link;) {
       Timeline& timeline = **link;
-      while (!timeline.deferred_.empty() && timeline.deferred_.front().epoch <= timeline.reached_) {
+      while (!timeline.deferred_.empty() && timeline.deferred_.front().epoch <= timeline.finished_) {
         const auto uses = uses_.find(timeline.deferred_.front().block);
         if (uses->second.unfinished == 1) reuse(uses->first);
         if (--uses->second.unfinished == 0) uses_.erase(uses);

@@ -36,9 +36,9 @@ class Timeline {
   Epoch stamp() { return stamped_ = clock_; }
   Epoch last_stamp() const { return stamped_; }
   // Whether what was freed in `epoch` is certainly unused: it may go to any stream, or be unmapped.
-  bool has_passed(Epoch epoch) const { return epoch <= passed_; }
+  bool is_reusable(Epoch epoch) const { return epoch <= reusable_; }
   // Whether that is so of everything freed on this stream.
-  bool settled() const { return has_passed(stamped_); }
+  bool settled() const { return is_reusable(stamped_); }
   // Whether waiting for this stream would take it through `epoch`.
   bool has_fence_for(Epoch epoch) const { return !fences_.empty() && epoch <= fences_.back().epoch; }
   bool has_fence() const { return !fences_.empty(); }
@@ -84,7 +84,7 @@ class Timeline {
   };
 
   bool needs_fence() const {
-    return stamped_ > reached_ && !has_fence_for(stamped_) && status_ != Status::kClosed;
+    return stamped_ > finished_ && !has_fence_for(stamped_) && status_ != Status::kClosed;
   }
   // Starts a new epoch without an event. The next fence stands for the old one too.
   void split_epoch() {
@@ -94,8 +94,8 @@ class Timeline {
   Epoch clock_ = 1;
   Epoch stamped_ = 0;
   size_t users_ = 0;
-  Epoch reached_ = 0;  // the stream itself has finished this epoch
-  Epoch passed_ = 0;   // and so has every other stream that could be reading what was freed in it
+  Epoch finished_ = 0;  // the stream itself has finished this epoch
+  Epoch reusable_ = 0;  // and so has every other stream that could be reading what was freed in it
   Epoch before_route_ =
       0;  // the last epoch before a framework began to route requests, as it does for a capture
   StreamName name_;

@@ -51,15 +51,15 @@ void StreamTracker::finish(Wait& wait) noexcept {
     if (!wait.succeeded_) continue;
     while (timeline->has_fence() && timeline->fences_.front().epoch <= epoch) pass_first_fence(*timeline);
     if (!for_device) continue;
-    timeline->reached_ = std::max(timeline->reached_, epoch);
-    timeline->passed_ = std::max(timeline->passed_, epoch);
+    timeline->finished_ = std::max(timeline->finished_, epoch);
+    timeline->reusable_ = std::max(timeline->reusable_, epoch);
   }
 }
 
 Epoch StreamTracker::last_epoch_covered(const Timeline& timeline, WaitFor purpose) {
   const bool may_be_captured =
       purpose == WaitFor::kFreedBeforeCapture && (timeline.capturing_ || timeline.is_transient());
-  return std::max({timeline.reached_, timeline.has_fence() ? timeline.fences_.back().epoch : 0,
+  return std::max({timeline.finished_, timeline.has_fence() ? timeline.fences_.back().epoch : 0,
                    may_be_captured ? timeline.before_route_ : timeline.stamped_});
 }
 

@@ -34,7 +34,7 @@ class Remapper {
   // finished what was queued before it. With separate ones, memory counts as unused only after a device wait
   // anyway.
   bool may_unmap(const Miss& miss) const {
-    return !miss.capturing && (streams_.separate() || miss.timeline().has_passed(miss.began));
+    return !miss.capturing && (streams_.separate() || miss.timeline().is_reusable(miss.began));
   }
 
   uint64_t moved_bytes() const { return moved_bytes_; }

@@ -1,8 +1,8 @@
 """Counts the random programs that need a larger card on Repage than with expandable segments.
 
-Run it in a checkout after scripts/setup, with PYTHONPATH=python:bench. Each seed gives five programs that keep
-small blocks among large ones, with sizes of their own. They are replayed on the simulated device, by the method of
-docs/benchmarks.md. After tuning on some seeds, take new ones.
+Run it in a checkout after scripts/setup, with PYTHONPATH=python:bench. Each seed gives five programs that
+keep small blocks among large ones, with sizes of their own. They are replayed on the simulated device, by the
+method of docs/benchmarks.md. After tuning on some seeds, take new ones.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def churn(program: Program) -> None:
 
 def card_needed(trace: Trace, allocator: Replayer) -> float:
     """The smallest card, over the live peak."""
-    # PyTorch's allocator asks after no stream in these programs, so idle streams give it the same outcome sooner.
+    # PyTorch's allocator asks after no stream in these programs, so idle streams only save time.
     lag = LAG if allocator.allocator is REPAGE else 0
     with tempfile.NamedTemporaryFile() as file:
         file.write(trace.words)
@@ -152,9 +152,7 @@ def main() -> None:
                 print(name, *(f"{card:.4f}" for card in cards[-1]), flush=True)
     behind = sum(mine > peer + STEP / 2 for mine, peer in cards)
     means = [fmean(column) for column in zip(*cards, strict=True)]
-    print(
-        f"Smallest card over peak live, mean: {means[0]:.3f} on Repage, {means[1]:.3f} with expandable segments."
-    )
+    print(f"Mean card over peak live: {means[0]:.3f} on Repage, {means[1]:.3f} with expandable segments.")
     print(f"{behind} of {len(cards)} programs need a larger card on Repage.")
     sys.exit(behind > 0)
 

@@ -8,8 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from repage import _build, _launch
+from repage import _build
 from repage._faults import Fault
+from repage._launch import launcher
 from repage_bench import devices, progress
 from repage_bench.replay import SOURCES
 
@@ -28,11 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the trace; with several ranks or devices, each gets a file named after it",
     )
     devices.add_argument(parser)
-    _launch.add_arguments(parser)
+    launcher.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    job = _launch.command(arguments)
+    job = launcher.command(arguments)
     output = arguments.output.expanduser()
     _check_output(output)
     device = devices.choose(arguments.device)
@@ -46,9 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     folder = _make_folder(output)
     try:
         environment = (
-            device.environment(_SIMULATED_CAPACITY) | tap_environment(folder) | _launch.variables(arguments)
+            device.environment(_SIMULATED_CAPACITY) | tap_environment(folder) | launcher.variables(arguments)
         )
-        status = _wait_for(job, _launch.environment(base=environment))
+        status = _wait_for(job, launcher.environment(base=environment))
         written = _collect(folder, output)
     finally:
         with contextlib.suppress(OSError):  # parts that could not be moved stay in it

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from repage._snapshot import SnapshotError, field, load
+from repage._diagnose.snapshot_file import SnapshotError, field, load
 
 REQUESTS = ("alloc", "oom")
 ACQUISITIONS = ("segment_alloc", "segment_map")

@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from repage._diagnose.snapshot_file import FIRST_BYTE, SnapshotError
 from repage._faults import Fault
-from repage._snapshot import FIRST_BYTE, SnapshotError
 from repage_bench import trace_snapshot, trace_text
 from repage_bench.layout import Layout
 from repage_bench.trace import Trace, TraceError

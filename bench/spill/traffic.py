@@ -99,7 +99,7 @@ def _run(program: Program, card: int, counted: int, outside: int, state_first: b
     import counting
     import torch
 
-    from repage._torch import optimizers
+    from repage._spill import optimizers
 
     _simulator.replace_card(card)
     _simulator.set_schedule("late")

@@ -102,7 +102,8 @@ def offload(*objects: object) -> int:
     warns of whatever it leaves. The caller promises that no other thread uses them meanwhile, and that
     nothing has kept a number from `data_ptr()`.
     """
-    from repage._torch import adapter, storages
+    from repage._spill import storages
+    from repage._torch import adapter
 
     adapter.require()
     adapter.add_spill_to_memory_stats()
@@ -114,7 +115,8 @@ def reload(*objects: object) -> int:
 
     It takes the same objects as `offload`, and the same promise.
     """
-    from repage._torch import adapter, storages
+    from repage._spill import storages
+    from repage._torch import adapter
 
     adapter.require()
     return storages.move_on_request(objects, to_host=False)
@@ -122,7 +124,8 @@ def reload(*objects: object) -> int:
 
 def no_spill() -> AbstractContextManager[None]:
     """In the `with` block nothing spills, on any thread: what does not fit raises torch.OutOfMemoryError."""
-    from repage._torch import adapter, optimizers
+    from repage._spill import optimizers
+    from repage._torch import adapter
 
     adapter.require()
     return optimizers.no_spill()

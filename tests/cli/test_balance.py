@@ -3,7 +3,7 @@
 import random
 from types import SimpleNamespace
 
-from repage._balance import Balance, choose
+from repage._spill.balance import Balance, choose
 
 
 def test_the_choice_covers_the_target_and_needs_its_last_tensor():

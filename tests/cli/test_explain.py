@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repage._cli import main
-from repage._explain import advice, lines, log
-from repage._explain.verdict import Cause, judge
-from repage._explain.wordings import Figures, NoFigures
+from repage._diagnose.explain import advice, lines, log
+from repage._diagnose.explain.verdict import Cause, judge
+from repage._diagnose.explain.wordings import Figures, NoFigures
 
 MIB, GIB = 1 << 20, 1 << 30
 

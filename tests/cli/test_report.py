@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repage._report import files, page
-from repage._report.run import Device, Holding, Level, Line, Run
+from repage._diagnose.report import files, page
+from repage._diagnose.report.run import Device, Holding, Level, Line, Run
 
 JOBS = Path(__file__).parent / "jobs"
 KILLED = -signal.SIGTERM

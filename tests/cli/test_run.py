@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from repage import _launch
 from repage._commands import run
+from repage._launch import launcher
 
 ARGUMENTS = ["--summary", "-m", "two words", "$HOME", "", "--", "-h"]
 SHOW = "import json, sys; print(json.dumps([__name__, sys.argv[1:]]))"
@@ -71,7 +71,7 @@ def test_a_child_that_never_imports_torch_loads_nothing_more(run_python):
 )
 def test_the_users_sitecustomize_still_runs(code, stdout, stderr, tmp_path, run_python, child_environment):
     (tmp_path / "sitecustomize.py").write_text(code)
-    env = _launch.environment(base=child_environment({"PYTHONPATH": tmp_path}))
+    env = launcher.environment(base=child_environment({"PYTHONPATH": tmp_path}))
     done = run_python("import sys; print(sys.modules['sitecustomize'].NAME)", env=env, check=False)
     assert done.stdout == stdout
     assert stderr in done.stderr
@@ -94,20 +94,20 @@ def test_the_hook_runs_once_when_torch_is_whole(program, tmp_path, fake_torch, m
     hook = __import__("hooks").hook
     fake_torch(code="WHOLE = 'whole'")
     # Neither Repage nor the hook is on the child's path, as in another environment's Python.
-    env = _launch.environment(hook, base={"PYTHONPATH": str(tmp_path / "site")})
+    env = launcher.environment(hook, base={"PYTHONPATH": str(tmp_path / "site")})
     del sys.modules["hooks"]
     assert run_python(program, env=env, simulated=False).stdout == "whole\n"
 
 
 def test_a_child_whose_torch_is_too_old_stops_with_the_fix(fake_torch, run_python):
-    env = _launch.environment(base=fake_torch("2.7.1", code="__version__ = '2.7.1'"))
+    env = launcher.environment(base=fake_torch("2.7.1", code="__version__ = '2.7.1'"))
     done = run_python("try: import torch\nexcept Exception: pass", env=env, check=False)
     assert done.returncode == 1
     assert done.stderr.startswith("repage: torch 2.7.1 is older than 2.8")
 
 
 def test_a_thread_that_is_stopped_by_its_import_says_why(fake_torch, run_python):
-    env = _launch.environment(base=fake_torch("2.7.1", code="__version__ = '2.7.1'"))
+    env = launcher.environment(base=fake_torch("2.7.1", code="__version__ = '2.7.1'"))
     done = run_python(
         "import threading; (it := threading.Thread(target=__import__, args=['torch'])).start(); it.join()",
         env=env,
@@ -116,14 +116,14 @@ def test_a_thread_that_is_stopped_by_its_import_says_why(fake_torch, run_python)
 
 
 def test_a_child_with_a_cpu_only_torch_is_left_alone(fake_torch, run_python):
-    env = _launch.environment(base=fake_torch(cuda=None))
+    env = launcher.environment(base=fake_torch(cuda=None))
     assert run_python("import torch; print('ran')", env=env).stdout == "ran\n"
 
 
 def test_a_stand_in_for_torch_is_left_alone(tmp_path, run_python):
     (tmp_path / "torch.py").write_text("print('ran')")
     assert (
-        run_python("import torch", env=_launch.environment(base={"PYTHONPATH": str(tmp_path)})).stdout
+        run_python("import torch", env=launcher.environment(base={"PYTHONPATH": str(tmp_path)})).stdout
         == "ran\n"
     )
 
@@ -133,7 +133,7 @@ def test_an_old_python_stops_only_for_a_cuda_torch(cuda, stdout, fake_torch, run
     program = f"""
         import sys
         sys.hexversion = 0x030900F0
-        sys.path.insert(0, {_launch.environment()["REPAGE_STARTUP"]!r})
+        sys.path.insert(0, {launcher.environment()["REPAGE_STARTUP"]!r})
         sys.modules.pop("sitecustomize", None)
         import sitecustomize, torch
         assert "repage" not in sys.modules
@@ -209,7 +209,7 @@ def test_a_program_that_cannot_be_executed(tmp_path, run_repage):
 
 def test_run_imports_neither_torch_nor_the_benchmarks(run_python):
     imports = run_python(["-X", "importtime", "-m", "repage", "run", "true"]).stderr.split()
-    assert "repage._launch" in imports
+    assert "repage._launch.launcher" in imports
     assert not {"torch", "repage_bench"} & set(imports)
 
 

@@ -1,4 +1,4 @@
-"""Runs each check of repage._torch.checks, where the assertions are. What it returns are its figures."""
+"""Runs each check of repage._check.checks, where the assertions are. What it returns are its figures."""
 
 import json
 from pathlib import Path

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch._dynamo
 
 from repage import _build, _paths, _simulator, _stats
-from repage._torch.checks.support.small_model import BATCHES, Training, has_learnt
+from repage._check.checks.support.small_model import BATCHES, Training, has_learnt
 
 HALF = len(BATCHES) // 2
 REPAGE_FORMAT_JSON = 0

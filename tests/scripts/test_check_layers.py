@@ -66,7 +66,7 @@ def test_downward_uses_pass(name, line, complaints):
         ("python/repage/a.py", "HOOK = 'repage_bench.demo:run'", "may not use bench/repage_bench"),
         ("python/repage/a.py", "from repage import _cli", "may not use python/repage/_cli.py"),
         ("python/repage/a.py", "from ._cli import main", "may not use python/repage/_cli.py"),
-        ("python/repage/a.py", "def f(): from torch.cuda import init", "a.py:2: only python/repage/_torch"),
+        ("python/repage/a.py", "def f(): from torch.cuda import init", "a.py:2: only what runs inside a job"),
         ("allocator/new/a.cpp", "", "is in no layer"),
     ],
 )

@@ -6,7 +6,7 @@
 //
 // Those names are no part of PyTorch's interface. If a version renames or hides them, its workspaces are
 // treated as tensors, and nothing here can notice. So `repage doctor` and scripts/check-torch-versions test
-// the effects (python/repage/_torch/workspaces.py).
+// the effects (python/repage/_doctor/workspace_probe.py).
 #pragma once
 
 #include <dlfcn.h>

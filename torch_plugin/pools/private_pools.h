@@ -112,10 +112,12 @@ class PrivatePools {
     return !routes_.empty();
   }
 
-  // The core's pool in which `id` keeps its paged blocks, or its plain ones. See Entry::plain_twin.
+  // The core's pool in which `id` keeps its paged blocks, or its plain ones. See
+  // Entry::pool_for_plain_blocks.
   PoolPtr part(MempoolId_t id, bool paged) {
     const std::lock_guard lock(mutex_);
-    return paged || !existing(id).plain_twin ? existing(id).pool : existing(id).plain_twin;
+    return paged || !existing(id).pool_for_plain_blocks ? existing(id).pool
+                                                        : existing(id).pool_for_plain_blocks;
   }
 
   PoolPtr pool(MempoolId_t id) {
@@ -134,7 +136,7 @@ class PrivatePools {
     PoolPtr pool;
     // A pool of the core is either paged or plain. If a capture needs plain memory from a paged pool, as it
     // does inside repage.plain_memory(), that comes from this second pool with the same id.
-    PoolPtr plain_twin;
+    PoolPtr pool_for_plain_blocks;
     int uses = 0;
     int64_t last_route = 0;  // see newest_graph()
     bool releases = false;   // its free segments, when it needs a larger one on a full card
@@ -170,8 +172,9 @@ class PrivatePools {
   PoolPtr plain_part(MempoolId_t id) {
     Entry& entry = existing(id);
     if (entry.pool->kind() == REPAGE_POOL_PLAIN) return entry.pool;
-    if (!entry.plain_twin) entry.plain_twin = make_plain_pool(core_, device_, REPAGE_POOL_PLAIN, id);
-    return entry.plain_twin;
+    if (!entry.pool_for_plain_blocks)
+      entry.pool_for_plain_blocks = make_plain_pool(core_, device_, REPAGE_POOL_PLAIN, id);
+    return entry.pool_for_plain_blocks;
   }
 
   Entry& existing(MempoolId_t id) {

@@ -1,1 +1,1 @@
-"""`repage check`, less the checks themselves: they need torch, and are in `repage._torch.checks`."""
+"""`repage check`. The checks themselves are in `checks`, and run in a worker process."""

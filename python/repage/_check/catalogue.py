@@ -5,7 +5,7 @@ import ast
 from repage import _paths
 from repage._faults import Fault
 
-_FOLDER = _paths.PACKAGE / "_torch" / "checks"
+_FOLDER = _paths.PACKAGE / "_check" / "checks"
 # What `repage check` leaves to --all, by the start of its name: slow checks, variants and other frameworks.
 _THOROUGH = (
     "features.cudnn_",

@@ -33,4 +33,4 @@ def environment(simulated: bool) -> dict[str, str]:
 
 def start(rehearsal: bool) -> contextlib.AbstractContextManager[Callable[[str], Outcome]]:
     """Gives a function that performs one check."""
-    return worker.start(["repage._torch.checks", "rehearsal" if rehearsal else "gpu"], environment(rehearsal))
+    return worker.start(["repage._check.checks", "rehearsal" if rehearsal else "gpu"], environment(rehearsal))

@@ -5,8 +5,8 @@ import sys
 from collections import Counter
 from typing import IO
 
-from repage import _snapshot
-from repage._explain import advice, log, snapshot
+from repage._diagnose import snapshot_file
+from repage._diagnose.explain import advice, log, snapshot
 from repage._faults import Fault
 
 
@@ -33,12 +33,12 @@ def _explain(path: str) -> list[list[str]]:
         print("Paste the log, then press Ctrl-D.", file=sys.stderr)
     try:
         with open(0 if path == "-" else path, "rb") as file:
-            if file.peek(1).startswith(_snapshot.FIRST_BYTE):
+            if file.peek(1).startswith(snapshot_file.FIRST_BYTE):
                 return snapshot.describe(file) or [["The snapshot holds no GPU memory."]]
             return _describe_log(file) or [
                 ["No out-of-memory message was found. (A compressed log must be piped through zcat.)"]
             ]
-    except _snapshot.SnapshotError as error:
+    except snapshot_file.SnapshotError as error:
         raise Fault(f"{path} is not a PyTorch memory snapshot: {error}.") from None
     except OSError as error:
         raise Fault(f"{path} cannot be read: {error.strerror}.") from None

@@ -6,10 +6,11 @@ import os
 import re
 import sys
 
-from repage import _build, _launch, _settings, _toolchain
+from repage import _build, _settings, _toolchain
+from repage._diagnose.report import files
 from repage._faults import Fault
-from repage._report import files
-from repage._torch.job import start_with_summary
+from repage._launch import launcher
+from repage._launch.hooks import start_with_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", metavar="FILE", help="write a page, such as run.html, on the job's memory"
     )
-    _launch.add_arguments(parser)
+    launcher.add_arguments(parser)
 
 
 def spell_out(words: list[str]) -> list[str]:
@@ -38,13 +39,13 @@ def spell_out(words: list[str]) -> list[str]:
     try:
         _spill_setting(value)
     except Fault:
-        if re.match(r"-\D", value) or _launch.can_run(value):
+        if re.match(r"-\D", value) or launcher.can_run(value):
             return [*words[:after], "auto", *words[after:]]
     return words
 
 
 def run(arguments: argparse.Namespace) -> int:
-    job = _launch.command(arguments)
+    job = launcher.command(arguments)
     environment = dict(os.environ)
     _settings.check()
     if arguments.report is not None:
@@ -60,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     if needs_adapter:
         _build.adapter()
     hook = start_with_summary if arguments.summary else None
-    _launch.become(job, _launch.environment(hook, environment) | _launch.variables(arguments))
+    launcher.become(job, launcher.environment(hook, environment) | launcher.variables(arguments))
 
 
 def _spill_setting(size: str) -> str:

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from repage import _launch
-from repage._torch.architectures import print_architectures
+from repage._doctor.architectures import print_architectures
+from repage._launch import launcher
 
 _INSTALL = "; import repage; repage.install()"
 _ALLOCATE = "; block = torch.empty(1, device='cuda'); assert repage.stats(0)['live_bytes'], 'it is bypassed'"
@@ -23,7 +23,7 @@ def run_trial(install: bool, allocate: bool) -> Trial:
     program = "import torch" + (_INSTALL if install else "") + (_ALLOCATE if allocate else "")
     done = subprocess.run(
         [sys.executable, "-c", program],
-        env=_launch.environment(print_architectures),
+        env=launcher.environment(print_architectures),
         capture_output=True,
         text=True,
         errors="replace",

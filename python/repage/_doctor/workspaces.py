@@ -1,4 +1,4 @@
-"""Runs the tests of `repage._torch.workspaces` in a child process, on the simulated device.
+"""Runs the tests of `repage._doctor.workspace_probe` in a child process, on the simulated device.
 
 The result depends on how torch was built, and not on the GPU. The simulated device gives it on a machine with
 no GPU too, takes no memory from a running job, and has a cuDNN that always asks for a workspace.
@@ -28,7 +28,7 @@ def run_trial() -> Trial:
         return Trial({}, "this build of Repage has no simulated device")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
     done = subprocess.run(
-        [sys.executable, "-m", "repage._torch.workspaces"],
+        [sys.executable, "-m", "repage._doctor.workspace_probe"],
         env=environment | _simulator.environment(_CAPACITY),
         capture_output=True,
         text=True,

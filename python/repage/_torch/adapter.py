@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from repage import _stats
-from repage._torch import binding, error_note, records
+from repage._diagnose import error_note, records
+from repage._torch import binding
 from repage._torch.binding import call as _call
 
 _installed = False
@@ -115,11 +116,11 @@ def add_spill_to_memory_stats() -> None:
 
 def _follow_spill() -> None:
     if binding.spill_is_on():
-        from repage._torch import optimizers
+        from repage._spill import optimizers
 
         add_spill_to_memory_stats()
         optimizers.watch()
-    elif loaded := sys.modules.get("repage._torch.optimizers"):
+    elif loaded := sys.modules.get("repage._spill.optimizers"):
         loaded.unwatch()
 
 

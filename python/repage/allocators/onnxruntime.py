@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from repage._startup._repage_watcher import after_import
+from repage._launch.startup._repage_watcher import after_import
 from repage.allocators import _driver, _native, _onnx_runs
 
 __all__ = ["install"]

@@ -46,11 +46,11 @@ TEST_F(Tracker, AnEpochPassesWhenItsFenceHasCompleted) {
   EXPECT_EQ(sim_calls("cuEventRecord"), 0U);
   tracker->catch_up(nullptr);
   const Epoch second = timeline.stamp();
-  EXPECT_FALSE(timeline.has_passed(first));
+  EXPECT_FALSE(timeline.is_reusable(first));
   sim_finish_all();
   tracker->poll_all();
-  EXPECT_TRUE(timeline.has_passed(first));
-  EXPECT_FALSE(timeline.has_passed(second));
+  EXPECT_TRUE(timeline.is_reusable(first));
+  EXPECT_FALSE(timeline.is_reusable(second));
 }
 
 TEST_F(Tracker, AFenceTakesASpareEventThatNobodyWaitsFor) {
@@ -78,9 +78,9 @@ TEST_F(Tracker, WithSeparateStreamsOnlyADeviceWaitLetsItPass) {
   const Epoch epoch = timeline.stamp();
   tracker->close(timeline);
   run(tracker->prepare_wait(timeline));
-  EXPECT_FALSE(timeline.has_passed(epoch));
+  EXPECT_FALSE(timeline.is_reusable(epoch));
   run(tracker->prepare_device_wait(true, WaitFor::kFreedMemory));
-  EXPECT_TRUE(timeline.has_passed(epoch));
+  EXPECT_TRUE(timeline.is_reusable(epoch));
   EXPECT_TRUE(StreamTracker::is_disposable(timeline));
 }
 

@@ -15,7 +15,7 @@ from promises import CARD, MIB, is_backed, is_on_host
 
 import repage
 from repage import _simulator
-from repage._torch.checks.support.tensors import block
+from repage._check.checks.support.tensors import block
 
 STEPS = 70
 TAGS = ("actor", "critic")

@@ -15,8 +15,8 @@ STEPS = 8
 
 
 def programs():
-    from repage._torch.checks.support.offloaded_decoding import decode
-    from repage._torch.checks.support.sharded_training import fsdp1, fsdp2, train
+    from repage._check.checks.support.offloaded_decoding import decode
+    from repage._check.checks.support.sharded_training import fsdp1, fsdp2, train
 
     found = {"offloaded cache": functools.partial(decode, texts=8, length=512, steps=STEPS)}
     for shard in (fsdp1, fsdp2):
@@ -30,7 +30,7 @@ def observe(allocator, program):
     import allocators
 
     from repage import _simulator
-    from repage._torch.checks.support.overlap import ParkedStream
+    from repage._check.checks.support.overlap import ParkedStream
 
     allocators.CHOOSE[allocator]()
     program(overlap := ParkedStream())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from repage._torch.checks.support.tensors import block, capture_copy, failure, holds, pattern, replays  # noqa: F401
+from repage._check.checks.support.tensors import block, capture_copy, failure, holds, pattern, replays  # noqa: F401
 
 MIB = 1 << 20
 COMPARABLE = ("allocation", "allocated_bytes", "requested_bytes", "active", "active_bytes")

@@ -20,7 +20,8 @@ from pytest import raises
 from runner import standard_error
 
 import repage
-from repage._torch import adapter, error_note, records, tensor_kinds
+from repage._diagnose import error_note, records, tensor_kinds
+from repage._torch import adapter
 
 # An allocator for a MemPool whose segments have addresses and nothing behind them, as in vLLM's sleep mode.
 _SLEEPING_SOURCE = """
