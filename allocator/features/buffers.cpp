@@ -16,12 +16,14 @@ Buffer& create_buffer(Section& held, repage_pool* handle, size_t max_size, void*
   if (size > FreeIndex::kLargestRequest)
     fail(REPAGE_OUT_OF_ADDRESS_SPACE, "out of address space: a buffer can reserve at most ",
          Bytes{FreeIndex::kLargestRequest});
+  // Only a survey shows that a destroyed buffer's pages are idle. Unless every new buffer paid towards one,
+  // destroyed buffers would pile up while the card has room.
+  if (held->collector.pay_towards_survey(0) && !held.capturing()) held->collector.collect(nullptr);
   Heap* heap = PoolSet::find_spare_heap(pool, size, Tuning::kSpareBuffersTried);
+  if (!heap) heap = PoolSet::find_spare_heap(pool, size, kUnlimited);
   if (!heap) {
     held.use_driver();
-    if (held->collector.pay_towards_survey(0) && !held.capturing()) held->collector.collect(nullptr);
-    heap = PoolSet::find_spare_heap(pool, size, Tuning::kSpareBuffersTried);
-    if (!heap) held->remapper.add_region(*(heap = &held->pools.add_spare_heap(pool)), size, size);
+    held->remapper.add_region(*(heap = &held->pools.add_spare_heap(pool)), size, size);
   }
   return held->pools.open_buffer(*heap, max_size, owner);
 }

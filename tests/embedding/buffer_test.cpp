@@ -147,6 +147,20 @@ TEST_F(Buffers, OfFinishedRequestsLeaveNothingBehind) {
   EXPECT_EQ(allocator.stats().held_bytes, early.held_bytes);
 }
 
+TEST_F(Buffers, DoNotPileUpBesideManyThatLast) {
+  sim_set_schedule(SIM_SCHEDULE_IDLE, 0);
+  const Allocator allocator;
+  std::vector<GrowableBuffer> lasting(1000);
+  for (GrowableBuffer& buffer : lasting) buffer = allocator.default_pool().make_buffer(kCapacity, nullptr);
+  const auto held_after = [&](int requests) {
+    for (int i = 0; i < requests; ++i)
+      allocator.default_pool().make_buffer(kCapacity, nullptr).resize(2 * kMiB);
+    return allocator.stats().held_bytes;
+  };
+  const size_t early = held_after(2000);
+  EXPECT_EQ(held_after(4000), early);
+}
+
 TEST_F(Buffers, NeedVirtualMemoryManagement) {
   const Allocator allocator(0, "vmm:off");
   EXPECT_EQ(status_of([&] { (void)allocator.default_pool().make_buffer(kMiB, nullptr); }),
