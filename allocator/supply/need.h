@@ -40,6 +40,7 @@ class Need {
   bool could_fit(const Parts& parts, Effort effort) const;
   // Makes the next wait that could bring it memory, if there is one.
   virtual Step wait_for_memory(Section& held);
+  bool has_waited_for_device() const { return waits_.for_device; }
   // Tries with memory that is not the card's.
   virtual Step meet_elsewhere(Section& /*held*/) { return Step::kShort; }
   // Memory has come back from elsewhere, so what was tried in vain may be tried again.
@@ -49,7 +50,6 @@ class Need {
   ~Need() = default;
 
   bool has_waited() const { return waits_.for_streams || waits_.for_device; }
-  bool has_waited_for_device() const { return waits_.for_device; }
   // Other threads may keep recording new fences, so there must be an end to it.
   bool may_wait_for_a_stream(const Parts& parts) const {
     return waits_.for_streams < 2 * parts.streams.size();

@@ -19,14 +19,20 @@ Step try_with(Section& held, Need& need, Effort effort) {
   return Step::kAgain;
 }
 
-// Host pages come before the headroom, since the libraries that it is for cannot spill.
-Step overflow(Section& held, Need& need) {
-  if (const Step step = need.meet_elsewhere(held); step != Step::kShort) return step;
-  if (held->settings().headroom || (need.terms().optional && held->settings().spill)) return Step::kShort;
+Step enter_headroom(Section& held, Need& need) {
+  const Need::Terms& terms = need.terms();
+  if (!terms.bytes || held->settings().headroom || (terms.optional && held->settings().spill))
+    return Step::kShort;
   const size_t before = held->budget.held();
   const Step step = try_with(held, need, Effort::kIntoHeadroom);
   held->budget.note_headroom_taken(excess(held->budget.held(), before));
   return step;
+}
+
+// Host pages come before the headroom, since the libraries that it is for cannot spill.
+Step overflow(Section& held, Need& need) {
+  const Step step = need.meet_elsewhere(held);
+  return step == Step::kShort ? enter_headroom(held, need) : step;
 }
 
 Step insist(Section& held, Need& need) {
@@ -74,6 +80,9 @@ void Supply::provide(Section& held, Need& need) const {
     Step step = try_with(held, need, Effort::kOrdinary);
     if (step == Step::kShort) held.use_driver();
     if (step == Step::kShort && !need.could_fit(*held, Effort::kOrdinary)) step = overflow(held, need);
+    // The headroom is worth one wait for the device, however much other threads disturb it.
+    if (step == Step::kShort && need.has_waited_for_device() && !held->settings().spill)
+      step = enter_headroom(held, need);
     if (step == Step::kShort) step = need.wait_for_memory(held);
     if (step == Step::kShort) step = free_idle_segments(held, need);
     if (step == Step::kShort) step = overflow(held, need);

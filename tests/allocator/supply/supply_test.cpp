@@ -71,8 +71,8 @@ class SupplyAlone : public BareParts {
 
 TEST_F(SupplyAlone, TheCheaperWaysComeFirstAndEvictionStartsOver) {
   EXPECT_EQ(steps(0), "card ");
-  EXPECT_EQ(steps(1), "card wait card elsewhere headroom insist evict card ");
-  EXPECT_EQ(steps(1, /*optional=*/true), "card wait card elsewhere headroom insist ");
+  EXPECT_EQ(steps(1), "card wait card headroom elsewhere headroom insist evict card ");
+  EXPECT_EQ(steps(1, /*optional=*/true), "card wait card headroom elsewhere headroom insist ");
   EXPECT_THROW(steps(-1), Shortage);
 }
 
