@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-// Without slack:0%, a server's repeated requests are in time taken for a training loop, and Repage grows
-// to spare the driver calls.
+// With slack:0%, Repage moves idle pages before it takes new ones, and so leaves the card to its neighbours.
 Engine::Engine(const Options& options) : allocator_(options.device, "slack:0%"), gate_(options.workers) {
   if (options.limit) allocator_.configure("limit:" + std::to_string(options.limit));
   // Repage calls this before a request fails. Other models' sleep is no help to one that is over its budget.
