@@ -92,6 +92,20 @@ def test_pages_written_during_a_capture_leave_it_valid(run_repage, tmp_path):
     assert "cannot" not in run_repage("run", "--report", "run.html", "-c", program, cwd=tmp_path).stderr
 
 
+def test_a_job_that_patches_threads_and_sleep_keeps_its_signals(run_repage, tmp_path):
+    """gevent's start_new_thread runs the function on the caller's thread, when that next waits."""
+    program = """if True:
+        import _thread, atexit, signal, time, torch
+        greenlets, time.sleep = [], None
+        _thread.start_new_thread = lambda function, _: greenlets.append(function)
+        torch.empty(1, device="cuda")
+        atexit._run_exitfuncs()
+        greenlets[0]()
+        assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    """
+    run_repage("run", "--report", "run.html", "-c", program, cwd=tmp_path)
+
+
 def test_a_workers_error_has_the_breakdown_and_the_commands_advice(job):
     for text in (job[0], job[1]["runs_out_of_memory"][1].text):
         assert re.search(r"(?s)`repage run --spill auto`.*32\.00 MiB +91%  parameters", text)

@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from repage._diagnose import error_note, records
 from repage._diagnose.report import endings, files, page
@@ -33,8 +33,19 @@ def start(summary: bool, destination: files.Destination | None) -> None:
         # A launcher kills the other ranks when one fails, and may kill that one before it exits.
         error_note.when_shown.append(reporter.update)
         # Not before CUDA starts: until then the program may fork, and the child needs a thread of its own.
-        # Unlike threading's, this one is hidden from a program that joins all its threads.
-        sys.modules["torch"].cuda._lazy_call(lambda: _thread.start_new_thread(reporter.keep_updating, ()))
+        sys.modules["torch"].cuda._lazy_call(lambda: _start_thread(reporter.keep_updating))
+
+
+def _start_thread(function: Callable[[], None]) -> None:
+    """Unlike threading's, it is hidden from a program that joins all its threads, and takes no signals.
+
+    It inherits its mask and must not set one: under gevent it is a greenlet on the program's own thread.
+    """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        _thread.start_new_thread(function, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class _Reporter:
@@ -48,17 +59,15 @@ class _Reporter:
         self._lock = threading.RLock()  # a signal handler that shows an error may interrupt a write
         self._file = files.PageFile(self._destination) if self._destination else None
         self._said: set[str] = set()
-        self._finished = False
+        self._finished = threading.Event()
 
     def keep_updating(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program's threads
         born, pause = time.monotonic(), _SHORTEST_PAUSE
         shown: Mapping[int, Mapping[str, int]] = {}
-        while not self._finished:
-            time.sleep(pause)
+        while not self._finished.wait(pause):
             before = time.thread_time()
             with self._writing():
-                if not self._finished and (used := adapter.stats_of_used_devices()) != shown:
+                if not self._finished.is_set() and (used := adapter.stats_of_used_devices()) != shown:
                     self.update()
                     shown = used
             pause = min(max((time.monotonic() - born) * _PAUSE_OVER_AGE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
@@ -71,7 +80,7 @@ class _Reporter:
 
     def finish(self) -> None:
         with self._writing():
-            self._finished = True
+            self._finished.set()
             used = adapter.stats_of_used_devices()
             if self._summary:
                 self._print_summary(used)
@@ -105,7 +114,7 @@ class _Reporter:
             program=os.path.basename(sys.argv[0]) if sys.argv[0] not in ("", "-c") else "python",
             rank=files.rank(os.environ),
             written=datetime.datetime.now().astimezone(),
-            finished=self._finished,
+            finished=self._finished.is_set(),
             error=error_note.last_shown or records.find_failure().message,
             error_was_shown=bool(error_note.last_shown),
             devices=[
