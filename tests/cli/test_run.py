@@ -232,6 +232,11 @@ def test_options_reach_a_node_that_gets_only_pythonpath(tmp_path, run_repage):
     assert "512.00 MiB spilled" in done.stderr and (tmp_path / options[-1]).exists()
 
 
+def test_a_job_can_look_at_each_entry_of_pythonpath(tmp_path, run_repage):
+    walk = "import os, pathlib; [pathlib.Path(it).exists() for it in os.environ['PYTHONPATH'].split(':')]"
+    run_repage("run", "--summary", "--report", "long" * 30 + ".html", "-c", walk, cwd=tmp_path)
+
+
 def test_settings_that_the_job_drops_stay_dropped_and_sys_path_is_clean(run_repage, run_python):
     show = ["-c", "import os, sys; print(os.environ.get('REPAGE_CONF'), sys.path)"]
     done = run_repage("run", "--spill", "1GiB", "env", "-u", "REPAGE_CONF", sys.executable, *show)

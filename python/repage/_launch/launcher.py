@@ -17,6 +17,7 @@ _STARTUP = str(_paths.PACKAGE / "_launch" / "startup")
 # in hexadecimal, because such launchers put values into shell commands and comma-separated lists.
 _CARRIED = ("REPAGE_CONF", "REPAGE_HOOK", "_REPAGE_REPORT")
 _CARRIER = os.path.join(_STARTUP, "variables-")
+_BYTES_PER_NAME = 100  # a longer part of a path makes Path.exists() raise, in a program that walks PYTHONPATH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +76,7 @@ def environment(
         package = sys.modules[hook.__module__.partition(".")[0]].__path__[0]
         result["REPAGE_HOOK"] = f"{hook.__module__}:{hook.__name__}@{os.path.abspath(package)}"
     carried = "\0".join(f"{name}={result[name]}" for name in _CARRIED if result.get(name))
-    path = [_STARTUP, _CARRIER + os.fsencode(carried).hex()] if carried else [_STARTUP]
+    path = [_STARTUP, _CARRIER + os.fsencode(carried).hex(os.sep, _BYTES_PER_NAME)] if carried else [_STARTUP]
     if base.get("PYTHONPATH"):
         path += (entry for entry in base["PYTHONPATH"].split(os.pathsep) if not entry.startswith(_CARRIER))
     result["PYTHONPATH"] = os.pathsep.join(path)

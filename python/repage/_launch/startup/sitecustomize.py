@@ -49,7 +49,7 @@ def _restore_variables() -> None:
     if entry is None or "REPAGE_STARTUP" in os.environ:
         return
     os.environ["REPAGE_STARTUP"] = _HERE
-    for variable in os.fsdecode(bytes.fromhex(entry[len(_CARRIER) :])).split("\0"):
+    for variable in os.fsdecode(bytes.fromhex(entry[len(_CARRIER) :].replace(os.sep, ""))).split("\0"):
         name, _, value = variable.partition("=")
         if name == "REPAGE_CONF" and os.environ.get(name):  # this node's own settings have the last word
             value = ",".join(it.strip(" \t\r\n'\"") for it in (value, os.environ[name]))
