@@ -8,20 +8,26 @@ Views do not count, since they follow their storage. An address leaves PyTorch i
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.autograd.graph import get_gradient_edge
 
 from repage._torch import objects
 
 
-def held_elsewhere(storages: Collection[UntypedStorage]) -> set[UntypedStorage]:
+def held_elsewhere(storages: Collection[UntypedStorage], tensors: Iterable[Tensor]) -> set[UntypedStorage]:
+    """`tensors` are those through which the caller reached the storages."""
     if not storages:
         return set()
     arrays = [it for it in objects.subclasses(object) if "__cuda_array_interface__" in vars(it)]
     found = objects.instances(Tensor, torch.jit.ScriptModule, *arrays)
+    # The search misses what is older than a gc.freeze(). An array of such a tensor may be hidden too, so
+    # the tensor stays if any library that makes arrays is loaded.
+    if all(issubclass(it, Tensor) or type(it) is type(torch.FloatTensor) for it in arrays):
+        found = list({id(it): it for it in (*found, *tensors)}.values())
     views: defaultdict[UntypedStorage, dict[int, Tensor]] = defaultdict(dict)
     references: Counter[int] = Counter()  # that PyTorch itself holds, by id() of the tensor
     addresses = []
@@ -69,7 +75,33 @@ def _lies_in(storage: UntypedStorage, addresses: list[int]) -> bool:
 
 
 def _has_unknown_holder(storage: UntypedStorage, views: Collection[Tensor], references: Counter[int]) -> bool:
-    """Autograd and DDP hold tensors that require gradients, which `__dlpack__` refuses to export."""
-    if any(it._use_count() > 1 + references[id(it)] for it in views if not it.requires_grad):
-        return True
+    """Graphs and DDP hold a tensor that requires gradients any number of times, and through hidden views.
+
+    `__dlpack__` refuses to export such a tensor, and `to_dlpack` is seen only while neither holds it.
+    """
+    for tensor in views:
+        if tensor.requires_grad and references[id(tensor)]:
+            continue  # its views are part of a graph, as FSDP's are before its first step
+        unknown = tensor._use_count() - 1 - references[id(tensor)]
+        if unknown > 0 and not ((tensor.requires_grad or unknown == 1) and _is_in_autograd(tensor)):
+            return True
     return unknown_views(storage, len(views)) > 0 and not any(it.requires_grad for it in views)
+
+
+def _is_in_autograd(tensor: Tensor) -> bool:
+    """Whether a leaf has a node that accumulates its gradient. That holds it once, even after it is frozen.
+
+    Asking for the node makes one if there was none, which shows in the count of references.
+    """
+    if not tensor.is_leaf:
+        return True
+    required, before = tensor.requires_grad, tensor._use_count()
+    try:
+        with torch.inference_mode(False):
+            _edge = get_gradient_edge(tensor.requires_grad_())
+        return tensor._use_count() == before
+    except RuntimeError:  # autograd refuses some types and views
+        return False
+    finally:
+        if tensor.requires_grad != required:
+            tensor.requires_grad_(required)

@@ -145,7 +145,7 @@ def _settle(optimizer: Optimizer, device: int, balance: Balance) -> None:
     returning = [it for index, it in enumerate(state) if index not in chosen and state[it]]
     if not leaving and not returning:
         return
-    if aliased := aliases.held_elsewhere(leaving + returning):
+    if aliased := aliases.held_elsewhere(leaving + returning, storages.tensors_in(optimizer.state)):
         _aliased.update(aliased)
         _settle(optimizer, device, balance)
         return

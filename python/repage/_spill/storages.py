@@ -52,14 +52,14 @@ def move(storages: list[UntypedStorage], to_host: bool) -> int:
 def move_on_request(objects: Iterable[object], to_host: bool) -> int:
     """repage.offload() and repage.reload()."""
     name = "repage.offload()" if to_host else "repage.reload()"
-    storages = list(dict.fromkeys(it.untyped_storage() for it in tensors_in(list(_unpacked(objects)))))
-    storages = [it for it in storages if it.nbytes()]
+    tensors = list(tensors_in(list(_unpacked(objects))))
+    storages = [it for it in dict.fromkeys(it.untyped_storage() for it in tensors) if it.nbytes()]
     if storages and (binding.newest_graph() < 0 or torch.cuda.is_current_stream_capturing()):
         _warn(f"{name} moved nothing: a CUDA graph is being captured, or a MemPool is in use.")
         return 0
     away = {it: _bytes_to_move(it, to_host) for it in storages}
     fixed = {it for it in storages if away[it] is None}
-    fixed |= aliases.held_elsewhere([it for it in storages if away[it]])
+    fixed |= aliases.held_elsewhere([it for it in storages if away[it]], tensors)
     movable = [it for it in storages if it not in fixed]
     moved = move(movable, to_host)
     left = sum(_bytes_to_move(it, to_host) or 0 for it in movable)

@@ -1,5 +1,6 @@
 """What goes to the host, and when it comes home. The `offload` checks show that its bytes survive."""
 
+import gc
 import io
 import itertools
 import re
@@ -136,7 +137,7 @@ def state_whose_address_is_known_elsewhere_stays():
     addresses = [it.data_ptr() for it in state]
     shared.untyped_storage()._share_cuda_()
     _capsule = torch.utils.dlpack.to_dlpack(exported)
-    _array = _Array(wrapped)
+    _alias = _array(wrapped)
     recorded.record_stream(torch.cuda.Stream())
     _steps([optimizer], 80)
     assert [it.data_ptr() == was for it, was in zip(state, addresses, strict=True)] == [True] * 4 + [
@@ -184,15 +185,15 @@ def offload_moves_what_is_younger_than_every_graph():
     assert repage.offload(older, elsewhere) == 6 * MIB
 
 
-class _Array:
-    """Another library's array, made as `cupy.asarray` makes one."""
+def _array(tensor):
+    """Loads another library, and makes its array as `cupy.asarray` does."""
 
-    def __init__(self, tensor):
-        self.interface, self.owner = tensor.__cuda_array_interface__, tensor
+    class Array(SimpleNamespace):
+        @property
+        def __cuda_array_interface__(self):
+            return self.interface
 
-    @property
-    def __cuda_array_interface__(self):
-        return self.interface
+    return Array(interface=tensor.__cuda_array_interface__, owner=tensor)
 
 
 def offload_leaves_what_another_library_holds():
@@ -201,7 +202,7 @@ def offload_leaves_what_another_library_holds():
         torch.from_dlpack,
         torch.utils.dlpack.to_dlpack,
         lambda it: it[512:].__dlpack__(),
-        lambda it: _Array(it[512:]),
+        lambda it: _array(it[512:]),
         lambda it: torch.as_tensor(SimpleNamespace(__cuda_array_interface__=it.__cuda_array_interface__)),
     ):
         layer = torch.nn.Linear(1024, 1024, bias=False, device="cuda")
@@ -216,6 +217,35 @@ def offload_leaves_what_another_library_holds():
                 assert move(layer) == held.nbytes
 
 
+def offload_tells_a_weights_export_from_its_old_graph():
+    _start()
+    layer = torch.nn.Linear(1024, 1024, bias=False, device="cuda")
+    capsule = torch.utils.dlpack.to_dlpack(layer.weight)
+    with warns(RuntimeWarning, match="left 4.00 MiB alone"):
+        assert repage.offload(layer) == 0
+    del capsule
+    loss = layer(torch.empty(1, 1024, device="cuda")).sum()
+    loss.backward()
+    layer.requires_grad_(False).zero_grad()
+    with torch.inference_mode():
+        assert repage.offload(layer) == 4 * MIB and not layer.weight.requires_grad
+    _capsule = layer.weight.__dlpack__()
+    with warns(RuntimeWarning, match="left 4.00 MiB alone"):
+        assert repage.reload(layer) == 0
+
+
+def tensors_move_after_gc_freeze_unless_it_may_hide_an_array():
+    _start()
+    optimizer, tensor = _adam(fused=True), block(4 * MIB)
+    _steps([optimizer], 10)
+    gc.freeze()
+    assert _steps([optimizer], 44, 44)[-1] == 0 and repage.offload(tensor) == 4 * MIB
+    _hidden = _array(tensor)
+    gc.freeze()
+    with warns(RuntimeWarning, match="left 4.00 MiB alone"):
+        assert repage.reload(tensor) == 0
+
+
 def offload_moves_what_only_pytorch_holds():
     _start()
     dist.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
@@ -226,6 +256,15 @@ def offload_moves_what_only_pytorch_holds():
     _views = layer.state_dict(), layer.weight.grad[3:], layer.weight.t()
     frozen = torch.jit.script(torch.nn.Linear(1024, 1024, bias=False, device="cuda").requires_grad_(False))
     assert repage.offload(layer, frozen) == 12 * MIB
+
+
+def offload_moves_a_flat_parameter_before_its_first_step():
+    from torch.distributed.fsdp import FullyShardedDataParallel
+
+    _start()
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    model = FullyShardedDataParallel(torch.nn.Linear(1024, 2048, bias=False, device="cuda"), device_id=0)
+    assert repage.offload(model) == 4 * MIB
 
 
 def a_moved_block_keeps_its_stack_and_source_line():
