@@ -36,7 +36,6 @@ Address DeviceAllocator::allocate(const Request& request) {
   Call held(*this);
   HostPages& host_pages = features_.host_pages;
   features_.unspill.close_gaps(held);
-  if (host_pages.idle_pages_are_due(*held)) host_pages.release_due_pages(held);
   Order order{held->pools.pool_or_default(request.pool), request};
   if (!request.size) {
     if (!(request.flags & REPAGE_TRANSIENT_STREAM)) return {};
@@ -56,6 +55,7 @@ Address DeviceAllocator::allocate(const Request& request) {
   if (!block) return {};
   publish(held, block, request, order.prediction.tag);
   const Address address = block->address();
+  if (host_pages.idle_pages_are_due(*held)) host_pages.release_due_pages(held);
   features_.headroom.give_back(held, held->usage.now().misses != misses);
   return address;
 }

@@ -15,7 +15,7 @@ class Restoration final : public Need {
   Step meet(Section& held, Effort effort) override {
     held->pools.pool_or_default(request_.pool).refuse_if_asleep();
     if (!pool().paged() && pool().has_regions()) refuse_plain_pool();
-    Cache& cache = heap_.cache_for(held.timeline_for(request_.stream, request_.flags));
+    Cache& cache = heap_.cache_for(held.serve(request_.stream, request_.flags));
     held.refuse_in_capture("restoring addresses");
     if (!held->make_room(pool(), terms_.bytes, effort) || !map(cache, held->pages)) return Step::kShort;
     held->budget.note_growth();

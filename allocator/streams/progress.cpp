@@ -18,9 +18,8 @@ void unless_destroyed(const Timeline& timeline, const Timeline* caller, Work&& w
 
 }  // namespace
 
-bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints) {
+bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints, bool ask_all) {
   forget_destroyed_contexts();  // every collection and wait starts here
-  // Without a hint of a capture elsewhere, a request asks only about its own stream.
   bool found = false;
   const auto ask = [&](Timeline& timeline) {
     if (may_name(timeline, caller)) {
@@ -29,7 +28,7 @@ bool StreamTracker::capture_under_way(Timeline* caller, CaptureHints hints) {
       found |= hints.routed && timeline.capturing_;
     }
   };
-  if (caller && !hints.routed && !hints.graph_pools) {
+  if (caller && !ask_all && !hints.routed && !hints.graph_pools) {
     ask(*caller);
   } else {
     std::ranges::for_each(timelines_, ask);

@@ -62,8 +62,9 @@ class StreamTracker {
 
   // ---- Captures and progress (progress.cpp) ----
 
-  // While this is true, nothing may be polled, waited for or unmapped.
-  bool capture_under_way(Timeline* caller, CaptureHints hints);
+  // While this is true, nothing may be polled, waited for or unmapped. Without `ask_all` or a hint of a
+  // capture elsewhere, only the caller is asked.
+  bool capture_under_way(Timeline* caller, CaptureHints hints, bool ask_all = false);
   // Call these when the first route begins and the last one ends. A transient stream cannot be asked about
   // its capture.
   void captures_may_begin() noexcept;

@@ -40,7 +40,7 @@ Step BlockSearch::wait_for_memory(Section& held) {
   if (!order) return Step::kShort;
   segment_refused_ = false;
   order->most_to_unmap = held->gpu.capacity() / 4;
-  return wait(held, *order, &miss_.timeline());
+  return wait(held, *order);
 }
 
 Step BlockSearch::meet_elsewhere(Section& held) {
@@ -85,7 +85,7 @@ Step BlockSearch::begin_round(Section& held) {
 
 Step BlockSearch::search_the_card(Section& held) {
   Timeline& own = miss_.timeline();
-  miss_.capturing = held.capturing(&own) || (has_waited_for_device() && held.capturing());
+  miss_.capturing = held.capturing(held.caller()) || (has_waited_for_device() && held.capturing());
   terms_.may_unmap = !miss_.capturing;
   if (own.was_capturing() && pool().keeps_pages()) held->pools.note_captured(pool());
   // What this request unmaps waits for the work that was queued on its stream when it began.
@@ -100,7 +100,7 @@ Step BlockSearch::search_the_card(Section& held) {
   };
   if (!has_waited()) {
     if (must_wait_to_move(*held) && !held.capturing())
-      return wait(held, {.most_to_unmap = held->gpu.capacity() / 4}, &own);
+      return wait(held, {.most_to_unmap = held->gpu.capacity() / 4});
     if (const Step step = without_waiting(held); is_over(step)) return step;
   }
   miss_.reach = Reach::kEverywhere;
@@ -124,7 +124,7 @@ Step BlockSearch::clear_the_way(Section& held) {
       held.refuse_in_capture(kWaiting, &miss_.timeline());
       const bool for_stream = timeline_of(block).has_fence() && !held->streams.separate();
       if (!for_stream) held.refuse_in_capture(kWaiting);
-      held.wait({for_stream ? &timeline_of(block) : nullptr}, &miss_.timeline());
+      held.wait({for_stream ? &timeline_of(block) : nullptr});
       return Step::kAgain;
     }
   }
@@ -187,9 +187,7 @@ Step BlockSearch::ask_for_segment(Section& held, size_t size) {
   CUstream stream = miss_.timeline().name().handle;
   SegmentStore::Receipt receipt = held->segments.new_receipt();
   void* pointer = nullptr;
-  miss_.timeline().retain();  // keeps the timeline and its cache while other threads run
   held.unlocked([&] { attempt([&] { pointer = source.allocate(source.user, size, stream); }); });
-  miss_.timeline().release();
   if ((segment_refused_ = !pointer)) return Step::kAgain;
   const Range segment{to_address(pointer), size};
   try {

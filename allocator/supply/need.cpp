@@ -38,8 +38,8 @@ std::optional<WaitOrder> Need::next_device_wait(Parts& parts) const {
                    .taker = &pool_};
 }
 
-Step Need::wait(Section& held, const WaitOrder& order, Timeline* caller) {
-  const bool disturbed = held.wait(order, caller);
+Step Need::wait(Section& held, const WaitOrder& order) {
+  const bool disturbed = held.wait(order);
   waits_.ever_disturbed |= disturbed;
   if (order.stream) {
     ++waits_.for_streams;

@@ -55,7 +55,7 @@ class Need {
     return waits_.for_streams < 2 * parts.streams.size();
   }
   std::optional<WaitOrder> next_device_wait(Parts& parts) const;
-  Step wait(Section& held, const WaitOrder& order, Timeline* caller = nullptr);
+  Step wait(Section& held, const WaitOrder& order);
   // Whether other threads were at work during a wait.
   bool was_ever_disturbed() const { return waits_.ever_disturbed; }
 

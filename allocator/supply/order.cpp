@@ -8,7 +8,7 @@ Miss Order::miss(Section& held) const {
   if (!pool.is_open()) fail(REPAGE_INVALID_ARGUMENT, "the pool was destroyed while the request was served");
   pool.refuse_if_asleep();
   if (ahead) return {&pool.heap_for(size()).cache_for(held->streams.unowned()), size()};
-  Timeline& timeline = held.timeline_for(request.stream, request.flags);
+  Timeline& timeline = held.serve(request.stream, request.flags);
   if (buffer) return {&buffer->heap.cache_for(timeline), size(), kQuantum, buffer->address + buffer->backed};
   const bool may_hit = !pool.no_split() && !pool.watches_for_captures();
   Cache& cache = held->pools.recent().cache_in(pool.heap_for(size()), timeline, may_hit);

@@ -7,6 +7,7 @@
 namespace repage {
 
 Section::~Section() {
+  if (caller_) caller_->release();
   run_deferred_releases();
   leave_driver();
   gate_.mutex.unlock();
@@ -27,19 +28,28 @@ Timeline& Section::timeline_for(void* stream, uint64_t flags, std::optional<int>
                                      flags & REPAGE_TRANSIENT_STREAM);
 }
 
-bool Section::capturing(Timeline* caller) {
+Timeline& Section::serve(void* stream, uint64_t flags) {
+  Timeline& timeline = timeline_for(stream, flags);
+  timeline.retain();
+  if (Timeline* before = std::exchange(caller_, &timeline)) before->release();
+  return timeline;
+}
+
+bool Section::capturing(Timeline* named) {
   use_driver();
-  if (!answer_ || answer_->caller != caller)
-    answer_ = {caller, parts_.streams.capture_under_way(caller, parts_.pools.capture_hints())};
+  if (!answer_ || answer_->named != named) {
+    answer_ = {named, parts_.streams.capture_under_way(named ? named : caller_, parts_.pools.capture_hints(),
+                                                       /*ask_all=*/!named)};
+  }
   return answer_->capturing;
 }
 
-void Section::refuse_in_capture(const char* what, Timeline* caller) {
-  if (capturing(caller))
+void Section::refuse_in_capture(const char* what, Timeline* named) {
+  if (capturing(named))
     fail(REPAGE_CAPTURING, what, " is not possible while a CUDA graph is being captured");
 }
 
-bool Section::wait(const WaitOrder& order, Timeline* caller) {
+bool Section::wait(const WaitOrder& order) {
   use_driver();
   StreamTracker& streams = parts_.streams;
   const auto activity = [&] {
@@ -53,22 +63,20 @@ bool Section::wait(const WaitOrder& order, Timeline* caller) {
                                  parts_.budget.on_card(nullptr, Effort::kIntoHeadroom) > 0, order.purpose);
   const uint64_t before = activity();
   std::exception_ptr failure;
-  if (caller) caller->retain();
   try {
     unlocked([&] { wait.run(); });
   } catch (...) {
     failure = std::current_exception();
   }
-  if (caller) caller->release();
   streams.finish(wait);
   if (failure) std::rethrow_exception(failure);
 
   if (!order.stream) parts_.retired.note_device_wait(order.most_to_unmap);
   // A capture may have begun during the wait. Nothing is unmapped in one, but idle pages may move.
-  const bool in_capture = order.purpose == WaitFor::kFreedBeforeCapture || capturing(caller);
+  const bool in_capture = order.purpose == WaitFor::kFreedBeforeCapture || capturing(order.stream ? caller_ : nullptr);
   if (order.stream && !in_capture) streams.poll_all();
   parts_.pools.drain_destroyed(destructions, !order.in_background);
-  in_capture ? parts_.collector.finish_deferred_frees() : parts_.collector.use_progress(caller);
+  in_capture ? parts_.collector.finish_deferred_frees() : parts_.collector.use_progress(caller_);
   if (!order.stream) parts_.pools.undrain_plain();
   return activity() != before || streams.device_waits_under_way();
 }

@@ -52,12 +52,17 @@ class Section {
   // means depends on the thread's own context.
   Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {},
                          bool by_handle = false);
+  // The same for the stream of a request, which becomes the *caller*. The section keeps its timeline in being,
+  // and may ask the driver about it even if it is transient.
+  Timeline& serve(void* stream, uint64_t flags);
+  Timeline* caller() const { return caller_; }
 
-  // Whether a CUDA graph is being captured, in which case nothing may be polled or unmapped. With a `caller`,
-  // the stream that the current call names, other streams are asked only if the pools hint at a capture.
-  bool capturing(Timeline* caller = nullptr);
+  // Whether a CUDA graph is being captured, in which case nothing may be polled or unmapped. It asks the caller
+  // and the streams that are known to last; nothing tells of a capture on any other. With `named`, a stream that
+  // the current call names, it asks only that one, unless the pools hint at a capture.
+  bool capturing(Timeline* named = nullptr);
   // Throws REPAGE_CAPTURING, saying that `what` is not possible.
-  void refuse_in_capture(const char* what, Timeline* caller = nullptr);
+  void refuse_in_capture(const char* what, Timeline* named = nullptr);
 
   // ---- Letting go ----
 
@@ -67,9 +72,9 @@ class Section {
     const Unlocked unlocked(gate_.mutex);
     return work();
   }
-  // Waits, and acts on what has then finished. Before a wait for the device, ask capturing() with no caller.
+  // Waits, and acts on what has then finished. Before a wait for the device, ask capturing() with no stream.
   // Returns whether other threads asked for memory or freed some meanwhile.
-  bool wait(const WaitOrder& order, Timeline* caller = nullptr);
+  bool wait(const WaitOrder& order);
 
   // Frees the segments that this thread has given up, and returns whether there were any.
   bool run_deferred_releases() noexcept;
@@ -95,12 +100,13 @@ class Section {
 
  private:
   struct Answer {
-    const Timeline* caller;
+    const Timeline* named;
     bool capturing;
   };
 
   Gate& gate_;
   Parts& parts_;
+  Timeline* caller_ = nullptr;
   std::optional<DriverScope> scope_;
   std::optional<Answer> answer_;
 };
