@@ -83,7 +83,12 @@ bool StreamTracker::ask_if_capturing(Timeline& timeline) {
   // The null stream refuses the question while a stream that it synchronises with is captured.
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
     fail_driver_call(driver().stream_capturing.name, result);
-  return timeline.capturing_ = result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+  timeline.capturing_ = result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (!timeline.capturing_ && timeline.is_transient() && timeline.has_deferred_frees()) {
+    timeline.uncaptured_ = timeline.stamped_;
+    timeline.split_epoch();
+  }
+  return timeline.capturing_;
 }
 
 // Closes the open epoch with an event, if anything depends on it and the stream is not in a capture.

@@ -106,16 +106,21 @@ class StreamTracker {
   bool is_deferred(BlockKey block) const { return uses_.contains(block); }
   bool has_deferred_frees() const { return first_deferring_ != nullptr; }
   // Calls `reuse(block)` for each freed block that no stream uses any more. If that throws, the block waits
-  // on.
-  template <class Reuse>
-  void finish_deferred_frees(Reuse&& reuse) {
+  // on. So does one for which `serves_a_graph(block)`, while a use of it may be part of a capture.
+  template <class Reuse, class ServesAGraph>
+  void finish_deferred_frees(Reuse&& reuse, ServesAGraph&& serves_a_graph) {
     for (Timeline** link = &first_deferring_; *link;) {
       Timeline& timeline = **link;
-      while (!timeline.deferred_.empty() && timeline.deferred_.front().epoch <= timeline.finished_) {
-        const auto uses = uses_.find(timeline.deferred_.front().block);
+      auto& deferred = timeline.deferred_;
+      for (auto use = deferred.begin(); use != deferred.end() && use->epoch <= timeline.finished_;) {
+        if (timeline.may_be_captured(*use) && serves_a_graph(use->block)) {
+          ++use;
+          continue;
+        }
+        const auto uses = uses_.find(use->block);
         if (uses->second.unfinished == 1) reuse(uses->first);
         if (--uses->second.unfinished == 0) uses_.erase(uses);
-        timeline.deferred_.pop_front();
+        use = deferred.erase(use);
         timeline.release();
       }
       if (timeline.deferred_.empty()) {

@@ -86,6 +86,11 @@ class Timeline {
   bool needs_fence() const {
     return stamped_ > finished_ && !has_fence_for(stamped_) && status_ != Status::kClosed;
   }
+  // Captured work has not run, so a wait for the device proves nothing about it, and a transient stream cannot
+  // be asked before such a wait. PyTorch tells us of its captures.
+  bool may_be_captured(const RecordedUse& use) const {
+    return is_transient() && !use.lasts_until_free && use.epoch > uncaptured_;
+  }
   // Starts a new epoch without an event. The next fence stands for the old one too.
   void split_epoch() {
     if (stamped_ == clock_ && status_ != Status::kClosed) ++clock_;
@@ -98,6 +103,7 @@ class Timeline {
   Epoch reusable_ = 0;  // and so has every other stream that could be reading what was freed in it
   Epoch before_route_ =
       0;  // the last epoch before a framework began to route requests, as it does for a capture
+  Epoch uncaptured_ = 0;  // a transient stream has been seen outside any capture since this epoch
   StreamName name_;
   Status status_ = Status::kOpen;
   Lifetime lifetime_ = Lifetime::kUnsaid;

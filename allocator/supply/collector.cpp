@@ -42,9 +42,13 @@ void Collector::sweep(const Timeline* caller) {
 }
 
 void Collector::finish_deferred_frees() {
-  streams_.finish_deferred_frees([](BlockKey key) {
+  const auto reuse = [](BlockKey key) {
     auto* block = static_cast<Block*>(key);
     heap_of(block).make_free(block);
+  };
+  streams_.finish_deferred_frees(reuse, [](BlockKey key) {
+    const Pool& pool = pool_of(static_cast<const Block*>(key));
+    return pool.serves_a_graph() && !pool.asleep();
   });
 }
 
