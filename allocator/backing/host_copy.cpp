@@ -10,10 +10,11 @@ HostCopy::HostCopy(HostCopy&& other) noexcept
     : context_(other.context_),
       ranges_(std::move(other.ranges_)),
       pinned_(std::exchange(other.pinned_, nullptr)),
-      pageable_(std::move(other.pageable_)) {}
+      pageable_(std::move(other.pageable_)),
+      stream_(std::move(other.stream_)) {}
 
 HostCopy::~HostCopy() {
-  if (!pinned_) return;
+  if (!pinned_ && !stream_) return;
   attempt([this] {
     const DriverScope scope(context_);
     discard();
@@ -28,11 +29,13 @@ void HostCopy::save() {
     pinned_ = nullptr;
     pageable_ = std::make_unique_for_overwrite<std::byte[]>(total);
   }
+  stream_ = std::make_unique<CopyStream>();
   std::byte* next = bytes();
   for (const Range& range : ranges_) {
-    driver().copy_to_host(static_cast<void*>(next), CUdeviceptr{bits(range.begin)}, range.size);
+    stream_->copy(repage::to_address(next), range.begin, range.size);
     next += range.size;
   }
+  stream_->finish();
 }
 
 void HostCopy::restore(std::span<const Range> parts) const {
@@ -40,12 +43,13 @@ void HostCopy::restore(std::span<const Range> parts) const {
   const std::byte* saved = bytes();
   for (const Range& part : parts) {
     for (; !range->contains(part.begin); ++range) saved += range->size;
-    const void* source = saved + (part.begin - range->begin);
-    driver().copy_to_device(CUdeviceptr{bits(part.begin)}, source, part.size);
+    stream_->copy(part.begin, repage::to_address(saved + (part.begin - range->begin)), part.size);
   }
+  stream_->finish();
 }
 
 void HostCopy::discard() noexcept {
+  stream_.reset();
   if (pinned_ && driver().pinned_free.undo(pinned_)) pinned_ = nullptr;
   pageable_.reset();
 }

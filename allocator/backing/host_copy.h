@@ -7,13 +7,14 @@
 
 #include "allocator/base/units.h"
 #include "allocator/driver/context.h"
+#include "allocator/driver/copy_stream.h"
 
 namespace repage {
 
 // The contents of some ranges of device memory, kept on the host. They are in pinned memory, which the GPU
 // copies over twice as fast, unless the driver will not pin so much.
 //
-// save(), restore() and discard() wait for the device. They run inside a DriverScope, and need no lock.
+// save() and restore() wait for their copies, and discard() for the device. They run inside a DriverScope, and need no lock.
 class HostCopy {
  public:
   HostCopy(CUcontext context, std::pmr::vector<Range> ranges)
@@ -24,8 +25,8 @@ class HostCopy {
 
   const std::pmr::vector<Range>& ranges() const { return ranges_; }
   void save();
-  // Copies back only `parts`, each of which lies in one of ranges(), in their order. They may not have landed
-  // when it returns.
+  // Copies back only `parts`, each of which lies in one of ranges(), in their order. If it throws, some copies
+  // may still be under way.
   void restore(std::span<const Range> parts) const;
   void discard() noexcept;
 
@@ -36,6 +37,7 @@ class HostCopy {
   std::pmr::vector<Range> ranges_;
   void* pinned_ = nullptr;
   std::unique_ptr<std::byte[]> pageable_;
+  std::unique_ptr<CopyStream> stream_;  // kept, so that a restore comes after the copies of one that failed
 };
 
 }  // namespace repage

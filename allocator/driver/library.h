@@ -46,9 +46,7 @@ namespace repage {
   X(segment_export, cuIpcGetMemHandle, 4010, CUipcMemHandle*, CUdeviceptr)                                \
   X(segment_import, cuIpcOpenMemHandle, 11000, CUdeviceptr*, CUipcMemHandle, unsigned)                    \
   X(segment_close, cuIpcCloseMemHandle, 4010, CUdeviceptr)                                                \
-  X(copy_to_host, cuMemcpyDtoH, 3020, void*, CUdeviceptr, size_t)                                         \
-  X(copy_to_device, cuMemcpyHtoD, 3020, CUdeviceptr, const void*, size_t)                                 \
-  X(copy, cuMemcpy, 4000, CUdeviceptr, CUdeviceptr, size_t)                                               \
+  X(copy, cuMemcpyAsync, 4000, CUdeviceptr, CUdeviceptr, size_t, CUstream)                                \
   X(stream_wait, cuStreamSynchronize, 2000, CUstream)                                                     \
   X(granularity, cuMemGetAllocationGranularity, 10020, size_t*, const CUmemAllocationProp*,               \
     CUmemAllocationGranularity_flags)                                                                     \

@@ -1,6 +1,7 @@
 #include "allocator/features/homecoming.h"
 
 #include "allocator/base/error.h"
+#include "allocator/driver/copy_stream.h"
 
 namespace repage {
 
@@ -30,11 +31,9 @@ bool Homecoming::prepare() {
 }
 
 void Homecoming::copy() const {
-  driver().copy(CUdeviceptr{bits(spare(Tier::kDevice).begin)}, CUdeviceptr{bits(spare(Tier::kHost).begin)},
-                run_.size);
-  // A copy between two mappings may return before it has run. Nothing that it uses may go until it has.
-  if (!driver().stream_wait.undo(CUstream{}))
-    fail(REPAGE_DRIVER_ERROR, "a copy of host pages did not finish");
+  CopyStream stream;
+  stream.copy(spare(Tier::kDevice).begin, spare(Tier::kHost).begin, run_.size);
+  stream.finish();
 }
 
 bool Homecoming::is_unchanged() const {

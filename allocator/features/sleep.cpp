@@ -33,11 +33,6 @@ void check_may_sleep(const Pool& pool) {
   }
 }
 
-// A copy from pageable memory may return before it has landed.
-void wait_for_copies(Section& held) {
-  held.wait({.purpose = held.capturing() ? WaitFor::kFreedBeforeCapture : WaitFor::kFreedMemory});
-}
-
 }  // namespace
 
 // The need for the pages of a sleeping pool, and for room for its minimum.
@@ -70,6 +65,7 @@ void Sleep::sleep(Section& held, repage_pool* handle, bool keep_contents) {
   held.refuse_in_capture("sleeping");
   const Transit transit(held, pool);
   held->pools.set_asleep(pool, true);  // from here on it takes no request, and no page leaves it
+  std::optional<HostCopy> contents;
   try {
     held.wait({.purpose = WaitFor::kAllMemory});
     held.refuse_in_capture("sleeping");
@@ -77,13 +73,14 @@ void Sleep::sleep(Section& held, repage_pool* handle, bool keep_contents) {
       if (!pool.keeps_pages()) held->idle.release(heap);
     }
     if (held->retired.has_unused()) fail(REPAGE_DRIVER_ERROR, "the driver would not unmap idle pages");
-    HostCopy contents(held->gpu.context(), keep_contents ? SleepingPool::ranges_to_save(*held, pool)
+    contents.emplace(held->gpu.context(), keep_contents ? SleepingPool::ranges_to_save(*held, pool)
                                                          : std::pmr::vector<Range>(&held->memory));
-    held.unlocked([&] { contents.save(); });
+    held.unlocked([&] { contents->save(); });
     held.refuse_in_capture("sleeping");
-    if (!sleepers_.try_emplace(&pool, *held, pool, std::move(contents)).first->second.unmap())
+    if (!sleepers_.try_emplace(&pool, *held, pool, std::move(*contents)).first->second.unmap())
       warn("a pool sleeps with some of its pages, which the driver would not unmap");
   } catch (...) {
+    if (contents) held.unlocked([&] { contents->discard(); });
     held->pools.set_asleep(pool, false);
     throw;
   }
@@ -118,13 +115,14 @@ void Sleep::restore_contents(Section& held, Pool& pool) {
   const Transit transit(held, pool);
   SleepingPool& sleeper = sleepers_.at(&pool);
   try {
-    if (const auto parts = sleeper.parts_to_restore(); !parts.empty()) {
+    if (const auto parts = sleeper.parts_to_restore(); !parts.empty())
       held.unlocked([&] { sleeper.contents().restore(parts); });
-      wait_for_copies(held);
-    }
   } catch (...) {
     // Copies that may still be under way keep their pages, and the next wake makes them again.
-    if (attempt([&] { wait_for_copies(held); })) sleeper.unmap();
+    attempt([&] {
+      held.wait({.purpose = held.capturing() ? WaitFor::kFreedBeforeCapture : WaitFor::kFreedMemory});
+      sleeper.unmap();
+    });
     throw;
   }
   forget(held, pool);

@@ -87,7 +87,7 @@ TEST_F(Sleep, DiscardingCopiesNothingAndGraphsStayValid) {
   put(get(64 * kMiB));
   ok(repage_pool_wake(allocator, pool));
   ok(cuGraphLaunch(graph, second));
-  EXPECT_EQ(sim_calls("cuMemcpyDtoH") + sim_calls("cuMemcpyHtoD"), 0U);
+  EXPECT_EQ(sim_calls("cuMemcpyAsync"), 0U);
 }
 
 TEST_F(Sleep, ASpilledBlockStaysOnTheHost) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/allocator/support/fixture.h"
+#include "tests/allocator/support/sabotage.h"
 
 namespace repage::test {
 namespace {
@@ -72,6 +73,27 @@ TEST_P(UnlockedWaits, ASleepAndAWake) {
           });
   stall_with(230 * kMiB);
   overlap([&] { ok(repage_pool_wake(allocator, model)); }, [&] { tenant_works(); });
+  EXPECT_TRUE(holds(weights, 40 * kMiB, 7));
+}
+
+// Freeing the pinned memory of its copy waits for the device.
+TEST_P(UnlockedWaits, ASleepThatFails) {
+  static CUstream stalled;
+  static void* busy;
+  static std::atomic<uint64_t> waits_at_copy;
+  stalled = second, busy = get(512, second), waits_at_copy = UINT64_MAX;
+  const Interposed<CUresult(CUdeviceptr, CUdeviceptr, size_t, CUstream)> copy(
+      driver_table().copy, [](CUdeviceptr, CUdeviceptr, size_t, CUstream) {
+        ok(sim_park(stalled));
+        ok(sim_launch_write(stalled, raw(busy), 512, 0));
+        waits_at_copy = waits();
+        return CUDA_ERROR_UNKNOWN;
+      });
+  overlap([&] { EXPECT_EQ(repage_pool_sleep(allocator, model, REPAGE_SLEEP_KEEP), REPAGE_DRIVER_ERROR); },
+          [&] {
+            while (waits() <= waits_at_copy) std::this_thread::yield();
+            tenant_works();
+          });
   EXPECT_TRUE(holds(weights, 40 * kMiB, 7));
 }
 
