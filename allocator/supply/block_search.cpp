@@ -69,7 +69,7 @@ Step BlockSearch::begin_round(Section& held) {
     held.use_driver();
     if (held->streams.capture_under_way(&miss_.timeline(), {})) held->pools.note_captured(pool());
   }
-  if ((block_ = take_own(miss_))) return Step::kMet;
+  if (!miss_.adds && (block_ = take_own(miss_))) return Step::kMet;
   if (miss_.timeline().is_transient()) {
     held->handles_suffice =
         held->streams.separate() && held->policy.is_too_much_orphaned(held->collector.orphaned_bytes());
@@ -132,9 +132,11 @@ Step BlockSearch::clear_the_way(Section& held) {
 }
 
 Step BlockSearch::without_waiting(Section& held) {
-  Block* block = take_own(miss_);
-  if (!block) block = take_unused(miss_, held->streams.unowned(), held->idle.best_donors());
-  if (block) return found(*held, block);
+  if (!miss_.adds) {
+    Block* block = take_own(miss_);
+    if (!block) block = take_unused(miss_, held->streams.unowned(), held->idle.best_donors());
+    if (block) return found(*held, block);
+  }
   out_of_addresses_ = nullptr;
   try {
     const Step step = grow(held, Effort::kOrdinary);

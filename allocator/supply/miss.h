@@ -23,6 +23,7 @@ struct Miss {
   bool capturing = false;  // then nothing is known to have finished, and nothing may be unmapped
   Epoch began = 0;         // on its stream
   Reach reach = Reach::kNear;
+  bool adds = false;  // to its pool's memory, so what the pool has is of no use
 
   Heap& heap() const { return cache->heap(); }
   Pool& pool() const { return pool_of(heap()); }

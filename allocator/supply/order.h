@@ -40,6 +40,7 @@ struct Order {
   bool ahead = false;
   Prediction prediction{};
   Overflow* overflow = nullptr;
+  bool for_minimum = false;  // with `ahead`: what the pool lacks of its minimum takes the place of the size
 
   size_t size() const { return excess(round_up(request.size, kQuantum), buffer ? buffer->backed.load() : 0); }
   // Throws if the pool takes no request now.

@@ -96,7 +96,7 @@ Placement Remapper::place(const Miss& miss) {
   if (miss.at) return {{*miss.at, miss.size}, heap.first_block()};
   for (;;) {
     const Placement placement =
-        choose_placement(heap.holes(), *miss.cache, miss.span(),
+        choose_placement(heap.holes(), miss.adds ? heap.holes() : *miss.cache, miss.span(),
                          miss.reach == Reach::kNear ? Tuning::kHolesTried : kUnlimited);
     if (placement.near) return placement;
     size_t reserved = 0;
@@ -126,7 +126,7 @@ MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::sp
                              .handle_size = grid.step,
                              .may_release = may_unmap(miss),
                              .reach = miss.reach,
-                             .pool = &miss.pool(),
+                             .pool = miss.adds ? nullptr : &miss.pool(),
                              .only_own = is_near_cap(miss),
                              .first = prewarmed_for(miss),
                              .least_block = spares_headroom ? Tuning::kLeastHeadroomDonor : 0});

@@ -93,7 +93,7 @@ Block* take_best_of_tier(const Miss& miss) {
 Block* borrow(const Miss& miss, PoolSet& pools) {
   // A shared pool of cudaMalloc segments stands in for the default pool while a program wants plain memory.
   const bool stands_in = miss.pool().kind() == REPAGE_POOL_SHARED && miss.pool().source().replaceable;
-  if ((&miss.pool() != &pools.default_pool() && !stands_in) || miss.at) return nullptr;
+  if ((&miss.pool() != &pools.default_pool() && !stands_in) || miss.at || miss.adds) return nullptr;
   for (Pool& pool : pools) {
     if (!pool.lends_when_short() || !pool.is_open() || pool.asleep()) continue;
     Cache& cache = pool.heap_for(miss.size).cache_for(miss.timeline());

@@ -106,10 +106,11 @@ void Supply::map_ahead(Section& held, Pool& pool, size_t bytes) const {
   heap_of(block).put_back(block);
 }
 
-// One block as large as all that it lacks and all its idle pages, which would be taken first.
 void Supply::fill_minimum(Section& held, Pool& pool) const {
-  if (pool.owed())
-    map_ahead(held, pool, round_down(pool.owed() + held->idle.bytes_in(pool), held->gpu.page_size()));
+  if (!pool.owed()) return;
+  if (Block* block =
+          find_block(held, {.pool = pool, .request = {pool.handle()}, .ahead = true, .for_minimum = true}))
+    heap_of(block).put_back(block);
 }
 
 void Supply::get_within_budget(Section& held, Pool& pool, size_t bytes) const {

@@ -14,8 +14,8 @@ class Supply {
   // a pool's own limits.
   void provide(Section& held, Need& need) const;
 
-  // Returns a taken block, with room for it in the live table; or null for a buffer that lacks nothing, and
-  // for an optional request that cannot be met.
+  // Returns a taken block, with room for it in the live table; or null for a buffer or a minimum that lacks
+  // nothing, and for an optional request that cannot be met.
   Block* find_block(Section& held, const Order& order) const;
   // Leaves `bytes` of free memory in the pool, for any stream.
   void map_ahead(Section& held, Pool& pool, size_t bytes) const;

@@ -51,6 +51,35 @@ TEST_F(Tenants, ASleepingPoolLendsItsMinimumAndNeedsItToWake) {
   get(90 * kMiB, first, chat);
 }
 
+TEST_F(Tenants, AWakeMapsTheMinimumAgainSoThatANeighbourCannotTakeIt) {
+  start(256 * kMiB, "validate:on");
+  repage_pool* chat = new_pool();
+  ok(limit(chat, 0, 100 * kMiB, 0));
+  get(10 * kMiB, first, chat);
+  ok(repage_pool_sleep(allocator, chat, REPAGE_SLEEP_KEEP));
+  put(get(250 * kMiB));
+  ok(repage_pool_wake(allocator, chat));
+  EXPECT_EQ(of(chat).held_bytes, 100 * kMiB);
+  ok(repage_trim(allocator, 0));
+  sim_set_taken(0, 256 * kMiB);
+  get(90 * kMiB, second, chat);
+}
+
+TEST_F(Tenants, ARaisedMinimumIsMappedAtOnceInEveryKindOfPool) {
+  for (const repage_pool_kind kind : {REPAGE_POOL_SHARED, REPAGE_POOL_GRAPH, REPAGE_POOL_PLAIN}) {
+    for (const char* settings : {"", "vmm:off"}) {
+      SCOPED_TRACE(std::to_string(kind) + settings);
+      start(256 * kMiB, settings);
+      repage_pool* pool = new_pool(kind);
+      for (const size_t minimum : {50 * kMiB, 80 * kMiB, 81 * kMiB}) {
+        ok(limit(pool, 0, minimum, 0));
+        EXPECT_GE(of(pool).held_bytes, minimum);
+        EXPECT_LT(of(pool).held_bytes, minimum + 20 * kMiB);
+      }
+    }
+  }
+}
+
 TEST_F(Tenants, LimitsThatCannotHoldAreRefusedAndChangeNothing) {
   start(256 * kMiB);
   repage_pool *one = new_pool(), *other = new_pool(REPAGE_POOL_SHARED, 64 * kMiB);
