@@ -14,7 +14,8 @@ namespace repage {
 // The contents of some ranges of device memory, kept on the host. They are in pinned memory, which the GPU
 // copies over twice as fast, unless the driver will not pin so much.
 //
-// save() and restore() wait for their copies, and discard() for the device. They run inside a DriverScope, and need no lock.
+// save() and restore() wait for their copies, and discard() for the device. They run inside a DriverScope,
+// and need no lock.
 class HostCopy {
  public:
   HostCopy(CUcontext context, std::pmr::vector<Range> ranges)
@@ -25,8 +26,8 @@ class HostCopy {
 
   const std::pmr::vector<Range>& ranges() const { return ranges_; }
   void save();
-  // Copies back only `parts`, each of which lies in one of ranges(), in their order. If it throws, some copies
-  // may still be under way.
+  // Copies back only `parts`, each of which lies in one of ranges(), in their order. If it throws, some
+  // copies may still be under way.
   void restore(std::span<const Range> parts) const;
   void discard() noexcept;
 

@@ -74,7 +74,7 @@ void Sleep::sleep(Section& held, repage_pool* handle, bool keep_contents) {
     }
     if (held->retired.has_unused()) fail(REPAGE_DRIVER_ERROR, "the driver would not unmap idle pages");
     contents.emplace(held->gpu.context(), keep_contents ? SleepingPool::ranges_to_save(*held, pool)
-                                                         : std::pmr::vector<Range>(&held->memory));
+                                                        : std::pmr::vector<Range>(&held->memory));
     held.unlocked([&] { contents->save(); });
     held.refuse_in_capture("sleeping");
     if (!sleepers_.try_emplace(&pool, *held, pool, std::move(*contents)).first->second.unmap())

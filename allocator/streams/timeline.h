@@ -86,8 +86,8 @@ class Timeline {
   bool needs_fence() const {
     return stamped_ > finished_ && !has_fence_for(stamped_) && status_ != Status::kClosed;
   }
-  // Captured work has not run, so a wait for the device proves nothing about it, and a transient stream cannot
-  // be asked before such a wait. PyTorch tells us of its captures.
+  // Captured work has not run, so a wait for the device proves nothing about it, and a transient stream
+  // cannot be asked before such a wait. PyTorch tells us of its captures.
   bool may_be_captured(const RecordedUse& use) const {
     return is_transient() && !use.lasts_until_free && use.epoch > uncaptured_;
   }

@@ -45,8 +45,7 @@ bool Section::capturing(Timeline* named) {
 }
 
 void Section::refuse_in_capture(const char* what, Timeline* named) {
-  if (capturing(named))
-    fail(REPAGE_CAPTURING, what, " is not possible while a CUDA graph is being captured");
+  if (capturing(named)) fail(REPAGE_CAPTURING, what, " is not possible while a CUDA graph is being captured");
 }
 
 bool Section::wait(const WaitOrder& order) {
@@ -73,7 +72,8 @@ bool Section::wait(const WaitOrder& order) {
 
   if (!order.stream) parts_.retired.note_device_wait(order.most_to_unmap);
   // A capture may have begun during the wait. Nothing is unmapped in one, but idle pages may move.
-  const bool in_capture = order.purpose == WaitFor::kFreedBeforeCapture || capturing(order.stream ? caller_ : nullptr);
+  const bool in_capture =
+      order.purpose == WaitFor::kFreedBeforeCapture || capturing(order.stream ? caller_ : nullptr);
   if (order.stream && !in_capture) streams.poll_all();
   parts_.pools.drain_destroyed(destructions, !order.in_background);
   in_capture ? parts_.collector.finish_deferred_frees() : parts_.collector.use_progress(caller_);

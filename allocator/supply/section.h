@@ -52,14 +52,14 @@ class Section {
   // means depends on the thread's own context.
   Timeline& timeline_for(void* stream, uint64_t flags, std::optional<int> device = {},
                          bool by_handle = false);
-  // The same for the stream of a request, which becomes the *caller*. The section keeps its timeline in being,
-  // and may ask the driver about it even if it is transient.
+  // The same for the stream of a request, which becomes the *caller*. The section keeps its timeline in
+  // being, and may ask the driver about it even if it is transient.
   Timeline& serve(void* stream, uint64_t flags);
   Timeline* caller() const { return caller_; }
 
-  // Whether a CUDA graph is being captured, in which case nothing may be polled or unmapped. It asks the caller
-  // and the streams that are known to last; nothing tells of a capture on any other. With `named`, a stream that
-  // the current call names, it asks only that one, unless the pools hint at a capture.
+  // Whether a CUDA graph is being captured, in which case nothing may be polled or unmapped. It asks the
+  // caller and the streams that are known to last; nothing tells of a capture on any other. With `named`, a
+  // stream that the current call names, it asks only that one, unless the pools hint at a capture.
   bool capturing(Timeline* named = nullptr);
   // Throws REPAGE_CAPTURING, saying that `what` is not possible.
   void refuse_in_capture(const char* what, Timeline* named = nullptr);

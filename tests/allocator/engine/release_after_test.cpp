@@ -127,6 +127,41 @@ TEST_P(ReleaseAfter, ACaptureIsLeftAlone) {
   EXPECT_TRUE(falls_to(0));
 }
 
+TEST_P(ReleaseAfter, TheNullStreamsMemoryGoesToo) {
+  start_with("release_after:1ms");
+  get(100 * kMiB, nullptr);
+  put(get(kGiB, nullptr));
+  EXPECT_TRUE(falls_to(100 * kMiB));
+}
+
+// The thread cannot ask such a stream about its capture. An event on the null stream would invalidate it.
+TEST_P(ReleaseAfter, ACaptureThatItCannotSeeSurvives) {
+  start_with("lasting_streams:off");
+  CUstream blocking = nullptr;
+  ok(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+  repage_pool* pool = new_pool(REPAGE_POOL_GRAPH);
+  put(get(kGiB, second));
+  const CUgraphExec graph = capture(blocking, [&] {
+    put(get(20 * kMiB, blocking, pool));
+    ok(repage_configure(allocator, "release_after:1ms"));
+    // With separate streams, a graph keeps all that was mapped before it.
+    if (!contains(GetParam(), "separate")) {
+      EXPECT_TRUE(falls_to(20 * kMiB));
+    }
+    get(20 * kMiB, blocking, pool);
+  });
+  ok(cuGraphLaunch(graph, first));
+}
+
+TEST_P(ReleaseAfter, NoEventOnTheNullStreamMeetsACapture) {
+  start_with("lasting_streams:off");
+  put(get(kGiB, nullptr));
+  sim_reset_counters();
+  ok(repage_configure(allocator, "release_after:1ms"));
+  EXPECT_TRUE(falls_to(0));
+  EXPECT_EQ(sim_calls("cuEventRecord"), 0U);
+}
+
 INSTANTIATE_TEST_SUITE_P(Modes, ReleaseAfter,
                          testing::Values("streams:shared", "streams:separate", "vmm:off"));
 

@@ -83,5 +83,26 @@ TEST_F(SeparateStreams, OldAddressesDoNotPileUpWithoutBound) {
   EXPECT_LE(stats().address_bytes, 4 * kGiB);
 }
 
+// A growing tensor moves the same pages again and again, and each move leaves old addresses behind.
+TEST_F(SeparateStreams, OneRequestUnmapsOnlyAPartOfTheOldAddresses) {
+  constexpr size_t kCard = kGiB, kLargest = 200 * kMiB;
+  sim_config card = manual_card_of(kCard);
+  card.data = 0;
+  start(card, "streams:separate,slack:0%");
+  get(kCard - 2 * kLargest);
+  const auto unmapped = [] { return (sim_calls("cuMemMap") - sim_read_counters().live_mappings) * kPage; };
+  size_t most = 0;
+  for (size_t size = kLargest / 2; size < kLargest; size += kPage) {
+    const size_t before = unmapped();
+    void* block = get(size);
+    most = std::max(most, unmapped() - before);
+    get(kPage);
+    put(block);
+  }
+  EXPECT_GT(stats().moved_bytes, 3 * kCard / 2);
+  EXPECT_GT(most, 0U);
+  EXPECT_LE(most, kCard / 4 + kLargest);
+}
+
 }  // namespace
 }  // namespace repage::test

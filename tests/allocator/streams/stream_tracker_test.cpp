@@ -31,7 +31,8 @@ class Tracker : public testing::Test {
   }
   std::vector<BlockKey> finished() {
     std::vector<BlockKey> blocks;
-    tracker->finish_deferred_frees([&](BlockKey block) { blocks.push_back(block); }, [](BlockKey) { return false; });
+    tracker->finish_deferred_frees([&](BlockKey block) { blocks.push_back(block); },
+                                   [](BlockKey) { return false; });
     return blocks;
   }
 
