@@ -225,11 +225,11 @@ OTHER_NODE = """if True:
 
 def test_options_reach_a_node_that_gets_only_pythonpath(tmp_path, run_repage):
     (tmp_path / "job.py").write_text(
-        "import torch; torch.empty(3 << 29, dtype=torch.uint8, device='cuda')"  # half a GiB over the limit
+        "import torch; torch.empty(3 << 29, dtype=torch.uint8, device='cuda')"  # over the limit, so it spills
     )
-    options = ["--spill", "1GiB", "--summary", "--report", "my run; $x.html"]
+    options = ["--spill", "2GiB", "--summary", "--report", "my run; $x.html"]
     done = run_repage("run", *options, "-c", OTHER_NODE, "REPAGE_CONF=limit:1GiB", cwd=tmp_path)
-    assert "512.00 MiB spilled" in done.stderr and (tmp_path / options[-1]).exists()
+    assert "1.50 GiB spilled" in done.stderr and (tmp_path / options[-1]).exists()
 
 
 def test_a_job_can_look_at_each_entry_of_pythonpath(tmp_path, run_repage):
