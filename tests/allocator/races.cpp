@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -18,8 +19,8 @@ CUstream buffer_stream = nullptr;
 std::atomic<void*> evictable{nullptr};
 std::atomic<int> open_sources{0};
 
-void* try_block(size_t size, CUstream stream, repage_pool* pool = nullptr) {
-  const repage_request request{sizeof request, size, 0, stream, pool, 0};
+void* try_block(size_t size, CUstream stream, repage_pool* pool = nullptr, uint64_t flags = 0) {
+  const repage_request request{sizeof request, size, 0, stream, pool, flags};
   void* block = nullptr;
   if (fits(repage_allocate_with(allocator, &request, &block)))
     ok(sim_launch_write(stream, raw(block), size, 0));
@@ -79,6 +80,47 @@ void nap(CUstream stream) {
   ok(repage_trim(allocator, 0));
 }
 
+void go_to_the_host_and_back(CUstream stream) {
+  repage_pool* pool = nullptr;
+  ok(repage_pool_create(allocator, nullptr, &pool));
+  const std::array blocks{try_block(3 * kMiB, stream, pool, REPAGE_PREFER_HOST),
+                          try_block(12 * kMiB, stream, pool)};
+  fits(repage_pool_unspill(allocator, pool, nullptr));
+  for (void* block : blocks) ok(repage_free(allocator, block));
+  ok(repage_pool_destroy(allocator, pool));
+}
+
+// No other thread can see this capture, whose second block must not be the first again.
+void capture_a_branch(CUstream stream) {
+  const repage_pool_options options{sizeof options, nullptr, 0, REPAGE_POOL_GRAPH};
+  repage_pool* pool = nullptr;
+  ok(repage_pool_create(allocator, &options, &pool));
+  CUstream branch = new_stream();
+  CUevent event = nullptr;
+  ok(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+  const auto order = [&](CUstream earlier, CUstream later) {
+    ok(cuEventRecord(event, earlier));
+    ok(cuStreamWaitEvent(later, event, 0));
+  };
+  ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  void* block = try_block(3 * kMiB, stream, pool, REPAGE_NO_SPILL);
+  order(stream, branch);
+  if (block) ok(sim_launch_read(branch, raw(block), 3 * kMiB, 0));
+  ok(repage_record_stream(allocator, block, branch));
+  ok(repage_free(allocator, block));
+  std::this_thread::yield();
+  ok(repage_free(allocator, try_block(3 * kMiB, stream, pool)));
+  order(branch, stream);
+  CUgraph graph = nullptr;
+  CUgraphExec instance = nullptr;
+  ok(cuStreamEndCapture(stream, &graph));
+  ok(cuGraphInstantiateWithFlags(&instance, graph, 0));
+  ok(cuGraphLaunch(instance, stream));
+  ok(repage_pool_destroy(allocator, pool));
+  ok(cuEventDestroy(event));
+  ok(cuStreamDestroy(branch));
+}
+
 // Naming a foreign pointer asks every allocator, while others come and go.
 void misuse(CUstream /*own*/) {
   repage_allocator* other = nullptr;
@@ -88,11 +130,13 @@ void misuse(CUstream /*own*/) {
   ok(repage_destroy(other));
 }
 
-void race() {
-  sim_config card = card_of(64 * kMiB);
+void race(size_t capacity, const std::string& more) {
+  sim_config card = card_of(capacity);
   card.data = 0;
   plug_in(card);
-  const repage_options options{sizeof options, 0, nullptr, "validate:on,release_after:1ms"};
+  const std::string settings = "validate:on,release_after:1ms," + more;
+  const repage_options options{sizeof options, 0, nullptr, settings.c_str()};
+  evictable = nullptr;
   ok(repage_create(&options, &allocator));
   ok(repage_set_evict_callback(allocator, evict, nullptr));
   const auto yield = [](void*) { std::this_thread::yield(); };
@@ -102,13 +146,14 @@ void race() {
   ok(repage_pool_create(allocator, nullptr, &shared_sleeper));
   try_block(3 * kMiB, buffer_stream, shared_sleeper);
   std::vector<std::jthread> threads;
-  threads.reserve(11);
+  threads.reserve(14);
   for (const auto job :
-       {crowd, crowd, use_own_source, use_own_source, share, resize, prepare, nap, nap, misuse, misuse}) {
+       {crowd, crowd, use_own_source, use_own_source, share, resize, prepare, nap, nap, misuse, misuse,
+        go_to_the_host_and_back, go_to_the_host_and_back, capture_a_branch}) {
     threads.emplace_back([job] {
       ok(cuCtxSetCurrent(primary_context(0)));
       CUstream stream = new_stream();
-      for (int round = 0; round < 200; ++round) job(stream);
+      for (int round = 0; round < 100; ++round) job(stream);
     });
   }
   threads.clear();
@@ -121,4 +166,9 @@ void race() {
 }  // namespace
 }  // namespace repage::test
 
-int main() { repage::test::race(); }
+int main() {
+  using repage::kMiB;
+  repage::test::race(64 * kMiB, "");
+  repage::test::race(64 * kMiB, "spill:48MiB");
+  repage::test::race(160 * kMiB, "streams:separate");  // large enough to have a headroom
+}
