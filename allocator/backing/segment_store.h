@@ -64,6 +64,7 @@ class SegmentStore {
   void defer_release(const SegmentSource& source, Range segment);
   void defer_finish(const SegmentSource& source);
   bool has_deferred() const { return !deferred_.empty(); }
+  size_t deferred_count() const { return deferred_.size(); }
   // This thread's oldest, which stays listed until it has ended. Null if it has none, or is running one.
   const DeferredRelease* start_deferred() noexcept;
   void end_deferred(const DeferredRelease* started, bool released) noexcept;

@@ -96,6 +96,9 @@ bool Section::run_deferred_releases() noexcept {
 bool Section::await_deferred_releases() noexcept {
   if (run_deferred_releases()) return true;
   if (!parts_.segments.has_deferred() || parts_.segments.this_thread_has_deferred()) return false;
+  most_deferred_ = std::max(most_deferred_, parts_.segments.deferred_count());
+  if (releases_awaited_ >= Tuning::kMostDeviceWaits * most_deferred_) return false;
+  ++releases_awaited_;
   unlocked([this, ended = gate_.releases_ended.load()] { gate_.releases_ended.wait(ended); });
   return true;
 }

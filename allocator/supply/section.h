@@ -78,7 +78,8 @@ class Section {
 
   // Frees the segments that this thread has given up, and returns whether there were any.
   bool run_deferred_releases() noexcept;
-  // The same for a request that needs their memory, which also waits for other threads to free theirs.
+  // The same for a request that needs their memory, which also waits for other threads to free theirs. They
+  // may never stop, so one section waits only for a few times as many as were ever under way together.
   bool await_deferred_releases() noexcept;
 
   // Work that lets go of the lock, and whose end other threads may want to wait for.
@@ -109,6 +110,8 @@ class Section {
   Timeline* caller_ = nullptr;
   std::optional<DriverScope> scope_;
   std::optional<Answer> answer_;
+  size_t releases_awaited_ = 0;
+  size_t most_deferred_ = 0;
 };
 
 }  // namespace repage

@@ -165,5 +165,37 @@ TEST_F(DisturbedWaits, ACallReleasesItsOwnSegmentsWhileAnotherThreadIsStillAtIt)
   sources[0].may_go_on = true;
 }
 
+TEST_F(DisturbedWaits, ARequestFailsAlthoughSomeThreadIsAlwaysReleasingASegment) {
+  start_with(256 * kMiB);
+  std::array<OwnSource, 200> sources;
+  std::vector<std::jthread> threads;
+  std::atomic<bool> failed{false};
+  const auto begin_release = [&](OwnSource& source) {
+    source.may_go_on = false;
+    threads.emplace_back([&] {
+      ok(cuCtxSetCurrent(primary_context(0)));
+      repage_pool* pool = source.new_pool(allocator);
+      put(get(kMiB, first, pool));
+      ok(repage_pool_destroy(allocator, pool));
+      ok(repage_trim(allocator, 0));
+    });
+    while (!source.releases) std::this_thread::yield();
+  };
+  begin_release(sources[0]);
+  threads.emplace_back([&] {
+    void* block = nullptr;
+    EXPECT_EQ(repage_allocate(allocator, size_t{1} << 47, second, &block), REPAGE_OUT_OF_MEMORY);
+    failed = true;
+  });
+  size_t last = 0;
+  for (; !failed && last + 1 < sources.size(); ++last) {
+    begin_release(sources[last + 1]);
+    sources[last].may_go_on = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  EXPECT_TRUE(failed);
+  sources[last].may_go_on = true;
+}
+
 }  // namespace
 }  // namespace repage::test
