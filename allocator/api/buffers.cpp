@@ -27,6 +27,11 @@ repage_status with_buffer(repage_buffer* buffer, size_t size, Work&& work) {
   });
 }
 
+void back(Call& held, Buffer& buffer, size_t size, repage_stream stream) {
+  back_buffer(held, held.features.supply, buffer, size, stream);
+  held.features.headroom.give_back(held, /*has_missed=*/false);
+}
+
 repage_status destroy(repage_buffer* buffer, std::optional<repage_stream> stream) {
   if (!buffer || is_inherited(owner_of(buffer))) return REPAGE_OK;
   return with_buffer(buffer, 0, [&](Call& held, Buffer& known) { destroy_buffer(held, known, stream); });
@@ -55,16 +60,14 @@ repage_status repage_buffer_resize(repage_buffer* buffer, size_t size, repage_st
     if (size < known.size) {
       shrink_buffer(held, known, size, stream);
     } else {
-      back_buffer(held, held.features.supply, known, size, stream);
+      back(held, known, size, stream);
     }
     known.size = size;
   });
 }
 
 repage_status repage_buffer_prepare(repage_buffer* buffer, size_t size, repage_stream stream) {
-  return with_buffer(buffer, size, [&](Call& held, Buffer& known) {
-    back_buffer(held, held.features.supply, known, size, stream);
-  });
+  return with_buffer(buffer, size, [&](Call& held, Buffer& known) { back(held, known, size, stream); });
 }
 
 void* repage_buffer_data(const repage_buffer* buffer) {

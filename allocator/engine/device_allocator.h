@@ -55,6 +55,7 @@ class DeviceAllocator {
         : Section(allocator.gate_, allocator.parts_),
           features(allocator.features_) {}
     ~Call() {
+      features.headroom.schedule(**this);
       if ((*this)->settings().validate) validate_or_abort(**this, features);
     }
 

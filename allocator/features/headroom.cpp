@@ -34,11 +34,16 @@ void repay(Section& held, bool may_wait) {
 void Headroom::give_back(Section& held, bool has_missed) noexcept {
   const bool was_due = is_due(*held);
   if (held->budget.headroom_taken() && (has_missed || was_due)) attempt([&] { repay(held, has_missed); });
-  if (was_due) delay_ = std::min(2 * delay_, Tuning::kMostHeadroomDelay);
-  if (!held->budget.headroom_taken()) {
+  if (!was_due) return;
+  delay_ = std::min(2 * delay_, Tuning::kMostHeadroomDelay);
+  due_ = UINT64_MAX;
+}
+
+void Headroom::schedule(const Parts& parts) noexcept {
+  if (!parts.budget.headroom_taken()) {
     due_ = UINT64_MAX;
-  } else if (was_due || due_ == UINT64_MAX) {
-    due_ = held->usage.now().blocks.added() + delay_;
+  } else if (due_ == UINT64_MAX) {
+    due_ = parts.usage.now().blocks.added() + delay_;
   }
 }
 

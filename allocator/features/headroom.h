@@ -13,6 +13,8 @@ class Headroom {
   // Call it at the end of a request. One that `has_missed` its cache on so full a card may wait for the
   // device, as it would on PyTorch's allocator. A hit gives back only what no stream can be using.
   void give_back(Section& held, bool has_missed) noexcept;
+  // Call it at the end of every call, since a wake or a prewarm may take some too.
+  void schedule(const Parts& parts) noexcept;
 
  private:
   uint64_t due_ = UINT64_MAX;

@@ -32,6 +32,22 @@ TEST_P(SoftHeadroom, ARequestThatWouldFailTakesItAndTheNextMissGivesItBack) {
   EXPECT_GT(stats().held_bytes, kCard - 2 * kHeadroom);
 }
 
+TEST_P(SoftHeadroom, HitsGiveBackWhatAPrewarmTook) {
+  put(get(kKiB));
+  ok(repage_prewarm(allocator, nullptr, kCard - kPage));
+  for (int i = 0; i < 3; ++i) put(get(kKiB));
+  EXPECT_GE(left(), kHeadroom);
+}
+
+TEST_P(SoftHeadroom, AProgramWithOnlyBuffersGivesItBackToo) {
+  repage_buffer* buffer = nullptr;
+  ok(repage_buffer_create(allocator, nullptr, kCard, &buffer));
+  for (const size_t size : {kCard, size_t{0}}) ok(repage_buffer_resize(buffer, size, first));
+  ok(repage_trim(allocator, kUnlimited));
+  for (const size_t size : {kPage, 2 * kPage, 3 * kPage}) ok(repage_buffer_resize(buffer, size, first));
+  EXPECT_GE(left(), kHeadroom);
+}
+
 TEST_P(SoftHeadroom, NoHitOrFreeWaitsToGiveItBack) {
   put(get(kCard));
   const uint64_t before = waits();
