@@ -16,6 +16,10 @@
  * Every function may be called from any thread. None lets an exception out, except repage_torch_alloc. A call
  * that fails changes nothing that the caller owns.
  *
+ * Repage sees a CUDA graph capture on the stream that a call names, and on streams that are known to last
+ * (the `lasting_streams` setting). Beside any other capture, a call may wait for the device and unmap idle
+ * pages, in the relaxed capture mode, and never fails with REPAGE_CAPTURING.
+ *
  * Each struct starts with struct_size. Set that to the size of the struct, and zero the fields that you do
  * not use. Later versions only append fields, so a program keeps working with a newer library. */
 #ifndef REPAGE_REPAGE_H_
@@ -133,7 +137,10 @@ REPAGE_API repage_status repage_free(repage_allocator* allocator, void* pointer)
  * the block's allocation and after every use of it, for example with cudaStreamWaitEvent. */
 REPAGE_API repage_status repage_free_on(repage_allocator* allocator, void* pointer, repage_stream stream);
 /* Tells Repage that work on `stream` uses the block too, like PyTorch's Tensor.record_stream. After the block
- * is freed, it is not reused until `stream` has finished the work that was queued on it at the free. */
+ * is freed, it is not reused until `stream` has finished the work that was queued on it at the free. In a
+ * graph pool, that use may be part of a capture. So unless `stream` is known to last, the block also waits
+ * until Repage sees the stream outside a capture, as in repage_forget_stream, or until its pool sleeps or is
+ * destroyed. */
 REPAGE_API repage_status repage_record_stream(repage_allocator* allocator, void* pointer,
                                               repage_stream stream);
 /* Call this before destroying a stream, so that its memory passes to others as soon as its work ends. Without
