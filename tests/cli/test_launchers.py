@@ -59,7 +59,7 @@ def test_the_summary_tells_of_moves_and_spills_even_when_the_job_fails(run_repag
         def take(gib): return torch.empty(gib << 30, dtype=torch.uint8, device="cuda")
         blocks = [take(1) for _ in range(6)]
         del blocks[::2]
-        blocks.append(take(7))
+        blocks += [take(4), take(3)]
         del blocks
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
@@ -72,7 +72,7 @@ def test_the_summary_tells_of_moves_and_spills_even_when_the_job_fails(run_repag
     assert summary["live"] == "10.00 GiB"
     held, spilled = (float(summary[name].removesuffix(" GiB")) for name in ("held", "spilled"))
     assert 7 < held <= 8
-    assert held + spilled == pytest.approx(10, abs=0.25)
+    assert spilled == 3
     assert int(summary["moved"]) > 0
     assert float(summary["driver"]) > 0
 

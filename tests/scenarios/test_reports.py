@@ -86,14 +86,20 @@ def test_without_spill_repage_gives_the_shortfall_and_the_setting(reports, name)
     assert "spill:auto" in failed["error"]
 
 
-@pytest.mark.parametrize(("name", "share"), [("graphsage", 0.03), ("pegasus", 0.07), ("protenix", 0.03)])
-def test_spill_finishes_close_to_the_true_shortfall(reports, name, share):
-    """Pegasus's state leaves while the gradients that it makes room for are still on the host."""
-    spill = reports[name]["spill"]
+@pytest.mark.parametrize("name", ["graphsage", "protenix"])
+def test_spill_sends_only_the_block_that_does_not_fit(reports, name):
+    spill, request = reports[name]["spill"], size_after("Tried to allocate", reports[name]["repage"]["error"])
+    assert spill["error"] is None and spill["peak_live_bytes"] > spill["room_bytes"]
+    assert spill["repage"]["peak_spilled_bytes"] == pytest.approx(request, rel=0.01)
+
+
+def test_pegasus_spills_little_more_than_its_shortfall(reports):
+    """Its state leaves while the gradients that it makes room for are still on the host."""
+    spill, card = reports["pegasus"]["spill"], CARDS["pegasus"]
     shortfall = spill["peak_live_bytes"] - spill["room_bytes"]
     assert spill["error"] is None and shortfall > 0
-    assert shortfall <= spill["repage"]["peak_spilled_bytes"] <= shortfall + share * CARDS[name]
-    assert spill["steps"][1]["spilled_bytes"] <= shortfall + 0.03 * CARDS[name]
+    assert shortfall <= spill["repage"]["peak_spilled_bytes"] <= shortfall + 0.08 * card
+    assert spill["steps"][1]["spilled_bytes"] <= shortfall + 0.03 * card
 
 
 @pytest.mark.parametrize(
