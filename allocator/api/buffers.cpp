@@ -29,7 +29,7 @@ repage_status with_buffer(repage_buffer* buffer, size_t size, Work&& work) {
 
 void back(Call& held, Buffer& buffer, size_t size, repage_stream stream) {
   back_buffer(held, held.features.supply, buffer, size, stream);
-  held.features.headroom.give_back(held, /*has_missed=*/false);
+  held.features.headroom.give_back(held, Headroom::After::kHit);
 }
 
 repage_status destroy(repage_buffer* buffer, std::optional<repage_stream> stream) {

@@ -195,8 +195,13 @@ void* repage_torch_alloc(size_t size, int device, void* stream) {
   const repage_request request{sizeof request,   size, 0, stream, graph_pools.pool_for(device, stream),
                                flags_for(stream)};
   void* pointer = nullptr;
-  throw_if_failed(repage_allocate_with(allocator_of(device), &request, &pointer));
-  return pointer;
+  const repage_status status = repage_allocate_with(allocator_of(device), &request, &pointer);
+  if (status == REPAGE_OK) return pointer;
+  const std::string message = repage_last_error();
+  // PyTorch's allocator has emptied its cache when it fails, and a program may size its next try by what is
+  // free.
+  if (status == REPAGE_OUT_OF_MEMORY && !graph_pools.routing()) repage_trim(allocator_of(device), 0);
+  throw std::runtime_error(message);
 }
 
 void repage_torch_free(void* pointer, size_t /*size*/, int device, void* /*stream*/) {

@@ -47,7 +47,7 @@ Address DeviceAllocator::allocate(const Request& request) {
   if (!(request.flags & REPAGE_NO_SPILL) && order.pool.paged()) order.overflow = &host_pages;
 
   const PoolSet::InUse in_use(order.pool);
-  const uint64_t misses = held->usage.now().misses;
+  const uint64_t misses = held->usage.now().misses, waits = held->streams.device_waits();
   const bool prefers_host = request.flags & REPAGE_PREFER_HOST;
   Block* block = prefers_host ? host_pages.take_by_choice(held, features_.supply, order) : nullptr;
   if (!block && !(prefers_host && request.flags & REPAGE_FW_OPTIONAL))
@@ -56,7 +56,10 @@ Address DeviceAllocator::allocate(const Request& request) {
   publish(held, block, request, order.prediction.tag);
   const Address address = block->address();
   if (host_pages.idle_pages_are_due(*held)) host_pages.release_due_pages(held);
-  features_.headroom.give_back(held, held->usage.now().misses != misses);
+  auto after = Headroom::After::kHit;
+  if (held->usage.now().misses != misses)
+    after = held->streams.device_waits() != waits ? Headroom::After::kWait : Headroom::After::kMiss;
+  features_.headroom.give_back(held, after);
   return address;
 }
 

@@ -14,15 +14,18 @@ bool release_what_is_owed(Section& held) {
   return !held->budget.headroom_owed();
 }
 
-void repay(Section& held, bool may_wait) {
+void repay(Section& held, Headroom::After after) {
   held.use_driver();
-  // A graph may replay over any block that was live when it was captured. PyTorch's allocator keeps such a
-  // block mapped until memory runs out.
-  if (!held->budget.headroom_owed() || (held->keeps_torchs_promises() && held->pools.any_serves_a_graph()))
-    return;
+  if (!held->budget.headroom_owed()) return;
+  // Until its card is full, PyTorch's allocator does not wait, and keeps mapped the freed blocks over which a
+  // graph may replay.
+  const bool was_full =
+      after == Headroom::After::kWait ||
+      (after == Headroom::After::kMiss && held->retired.bytes() > held->gpu.memory_info().free);
+  if (!was_full && held->keeps_torchs_promises() && held->pools.any_serves_a_graph()) return;
   const size_t enough = Tuning::kIdleOverHeadroom * held->budget.soft_headroom(0);
   if (held->budget.unused() < enough || held->idle.bytes() < enough) return;
-  if (release_what_is_owed(held) || !may_wait || held.capturing()) return;
+  if (release_what_is_owed(held) || !was_full || held.capturing()) return;
   held.wait({});
   if (!release_what_is_owed(held) && !held.capturing())
     held->idle.release(held->budget.headroom_owed(), IdleMemory::Kind::kSegments);
@@ -31,9 +34,10 @@ void repay(Section& held, bool may_wait) {
 }  // namespace
 
 // The request that happens to do this does not depend on it.
-void Headroom::give_back(Section& held, bool has_missed) noexcept {
+void Headroom::give_back(Section& held, After after) noexcept {
   const bool was_due = is_due(*held);
-  if (held->budget.headroom_taken() && (has_missed || was_due)) attempt([&] { repay(held, has_missed); });
+  if (held->budget.headroom_taken() && (after != After::kHit || was_due))
+    attempt([&] { repay(held, after); });
   if (!was_due) return;
   delay_ = std::min(2 * delay_, Tuning::kMostHeadroomDelay);
   due_ = UINT64_MAX;

@@ -10,9 +10,10 @@ class Headroom {
  public:
   // Whether the next request should take the slow path for this, even if it is a cache hit.
   bool is_due(const Parts& parts) const { return parts.usage.now().blocks.added() >= due_; }
-  // Call it at the end of a request. One that `has_missed` its cache on so full a card may wait for the
-  // device, as it would on PyTorch's allocator. A hit gives back only what no stream can be using.
-  void give_back(Section& held, bool has_missed) noexcept;
+  // Call it at the end of a request. Only one that found the card full may wait for the device. Others give
+  // back what no stream can be using.
+  enum class After : uint8_t { kHit, kMiss, kWait };  // the most that the request took
+  void give_back(Section& held, After after) noexcept;
   // Call it at the end of every call, since a wake or a prewarm may take some too.
   void schedule(const Parts& parts) noexcept;
 

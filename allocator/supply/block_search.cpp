@@ -138,21 +138,21 @@ Step BlockSearch::without_waiting(Section& held) {
     if (block) return found(*held, block);
   }
   out_of_addresses_ = nullptr;
-  try {
-    const Step step = grow(held, Effort::kOrdinary);
-    if (step != Step::kShort || miss_.reach == Reach::kNear) return step;
-    held->idle.join_unused_blocks(miss_.timeline());
-    return grow(held, Effort::kOrdinary);
-  } catch (const Error& error) {
-    if (error.status() != REPAGE_OUT_OF_ADDRESS_SPACE) throw;
-    out_of_addresses_ = std::current_exception();  // other streams may be about to leave some
-    return Step::kShort;
-  }
+  const Step step = grow(held, Effort::kOrdinary);
+  if (step != Step::kShort || miss_.reach == Reach::kNear || out_of_addresses_) return step;
+  held->idle.join_unused_blocks(miss_.timeline());
+  return grow(held, Effort::kOrdinary);
 }
 
 Step BlockSearch::grow(Section& held, Effort effort) {
-  if (!pool().paged()) return add_segment(held, effort);
-  return found(*held, held->remapper.map_for(miss_, effort));
+  if (effort == Effort::kOrdinary && must_leave_idle_pages(*held)) return Step::kShort;
+  try {
+    return pool().paged() ? found(*held, held->remapper.map_for(miss_, effort)) : add_segment(held, effort);
+  } catch (const Error& error) {
+    if (error.status() != REPAGE_OUT_OF_ADDRESS_SPACE || effort == Effort::kInsist) throw;
+    out_of_addresses_ = std::current_exception();  // other streams may be about to leave some
+    return Step::kShort;
+  }
 }
 
 Step BlockSearch::add_segment(Section& held, Effort effort) {
@@ -216,6 +216,13 @@ bool BlockSearch::must_wait_to_move(Parts& parts) const {
   return parts.streams.separate() && !miss_.capturing &&
          !parts.policy.may_retire_more(parts.retired.bytes()) &&
          parts.budget.within_slack(miss_.size, miss_.size) < miss_.size;
+}
+
+// Whether the request should take the headroom, and not idle pages over which a graph may yet replay.
+bool BlockSearch::must_leave_idle_pages(const Parts& parts) const {
+  if (!parts.pools.any_serves_a_graph() || parts.settings().spill) return false;
+  const size_t with_its_ends = miss_.span() + 2 * Tuning::kHandleSizes.front();
+  return with_its_ends > parts.budget.on_card(&pool()) && parts.has_room_with_headroom(&pool(), miss_.size);
 }
 
 bool BlockSearch::may_overflow(const Parts& parts) const {

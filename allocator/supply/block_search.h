@@ -31,6 +31,7 @@ class BlockSearch final : public Need {
   Step ask_for_segment(Section& held, size_t size);
   Step found(Parts& parts, Block* block);
   bool must_wait_to_move(Parts& parts) const;
+  bool must_leave_idle_pages(const Parts& parts) const;
   bool may_overflow(const Parts& parts) const;
   bool is_too_large() const { return miss_.span() > FreeIndex::kLargestRequest; }
 

@@ -53,6 +53,11 @@ Block** Parts::live_link(Address address) {
   return link;
 }
 
+bool Parts::has_room_with_headroom(const Pool* taker, size_t bytes) const {
+  const Budget::Room room = budget.room(taker, Effort::kOrdinary);
+  return room.headroom && bytes + retired.bytes() <= room.bytes + room.headroom;
+}
+
 bool Parts::make_room(const Pool& taker, size_t bytes, Effort effort, bool may_release) {
   const size_t room = budget.on_card(&taker, effort);
   if (bytes > room + budget.unused()) return false;

@@ -36,11 +36,16 @@ struct Parts {
       note_time_on(freed);
   }
 
-  // These two run inside a DriverScope. The first is the largest request that would succeed now without
-  // waiting or spilling.
+  // The rest run inside a DriverScope.
+
+  // The largest request that would succeed now without waiting or spilling.
   size_t available(Effort effort = Effort::kOrdinary) const {
     return budget.on_card(nullptr, effort) + idle.bytes();
   }
+  // Whether the soft headroom is all that keeps `bytes` of new pages from `taker`, and an allocator that
+  // never moves pages would still have room for them. PyTorch's neither waits nor unmaps while that holds,
+  // and a program may rely on it.
+  bool has_room_with_headroom(const Pool* taker, size_t bytes) const;
   // Releases unused idle memory so that `bytes` more fit within the slack. Returns whether they fit the card.
   bool make_room(const Pool& taker, size_t bytes, Effort effort, bool may_release = true);
 

@@ -29,6 +29,13 @@ Step enter_headroom(Section& held, Need& need) {
   return step;
 }
 
+// The headroom is worth one wait for the device, and only on a card that would be full without it: a stream
+// may be waiting for the host.
+bool prefers_headroom_to_waiting(const Parts& parts, const Need& need) {
+  return !parts.settings().spill &&
+         (need.has_waited_for_device() || parts.has_room_with_headroom(&need.pool(), need.terms().bytes));
+}
+
 // Host pages come before the headroom, since the libraries that it is for cannot spill.
 Step overflow(Section& held, Need& need) {
   const Step step = need.meet_elsewhere(held);
@@ -80,9 +87,7 @@ void Supply::provide(Section& held, Need& need) const {
     Step step = try_with(held, need, Effort::kOrdinary);
     if (step == Step::kShort) held.use_driver();
     if (step == Step::kShort && !need.could_fit(*held, Effort::kOrdinary)) step = overflow(held, need);
-    // The headroom is worth one wait for the device, however much other threads disturb it.
-    if (step == Step::kShort && need.has_waited_for_device() && !held->settings().spill)
-      step = enter_headroom(held, need);
+    if (step == Step::kShort && prefers_headroom_to_waiting(*held, need)) step = enter_headroom(held, need);
     if (step == Step::kShort) step = need.wait_for_memory(held);
     if (step == Step::kShort) step = free_idle_segments(held, need);
     if (step == Step::kShort) step = overflow(held, need);

@@ -107,6 +107,8 @@ inline std::string finish_message(std::string message, const repage_fw_shortage&
   const auto allowed = static_cast<size_t>(static_cast<double>(shortage.total) * device.memory_fraction);
   for (const auto& observer : listeners.observers())
     observer(device.index, request.size, allowed, shortage.free);
+  // PyTorch's allocator has emptied its cache by now, and a program may size its next try by what is free.
+  if (!device.pools.may_be_capturing()) repage_trim(device.core, 0);
   C10_THROW_ERROR(OutOfMemoryError, message);
 }
 

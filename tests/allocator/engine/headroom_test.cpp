@@ -55,6 +55,39 @@ TEST_P(SoftHeadroom, NoHitOrFreeWaitsToGiveItBack) {
   EXPECT_EQ(waits(), before);
 }
 
+TEST_P(SoftHeadroom, NoRequestWaitsForItsSakeWhileTheDriverHasRoom) {
+  get(kCard - 2 * kHeadroom);
+  put(get(kHeadroom, second));
+  const uint64_t before = waits();
+  get(kHeadroom / 2);
+  get(kKiB);
+  EXPECT_EQ(waits(), before);
+}
+
+TEST_P(SoftHeadroom, NoMissWaitsToGiveItBackWhileTheDriverHasRoom) {
+  put(get(kCard - kHeadroom / 2));
+  const uint64_t before = waits();
+  get(kKiB, second);
+  get(5 * kMiB, second);
+  EXPECT_EQ(waits(), before);
+}
+
+TEST_P(SoftHeadroom, ItIsTakenBeforePagesThatAGraphMayUse) {
+  get(kCard / 2);
+  void* input = get(2 * kHeadroom);
+  get(2 * kPage);
+  repage_pool* pool = new_pool(REPAGE_POOL_GRAPH);
+  const CUgraphExec graph = capture(first, [&] {
+    ok(sim_launch_write(first, raw(input), 2 * kHeadroom, 0));
+    get(kKiB, first, pool);
+  });
+  put(input);
+  get(left() - kHeadroom / 2);
+  EXPECT_EQ(stats().moved_pages, 0U);
+  ok(cuGraphLaunch(graph, first));
+  ok(cuStreamSynchronize(first));
+}
+
 TEST_P(SoftHeadroom, ALoopThatNeedsItKeepsIt) {
   const auto driver_calls_of = [&](int steps) {
     const uint64_t before = stats().driver_calls;

@@ -99,6 +99,15 @@ def empty_cache_waits_for_a_stream_that_was_never_recorded():
         assert repage.stats()["held_bytes"] == 0 and _simulator.violations() == 0
 
 
+def a_request_that_can_never_fit_empties_the_cache():
+    repage.install()
+    torch.cuda.init()
+    free = torch.cuda.mem_get_info()[0]
+    block(900 * MIB)
+    _message(2048 * MIB)
+    assert torch.cuda.mem_get_info()[0] == free
+
+
 def the_error_opens_with_pytorchs_sentences():
     repage.install()
     _kept = block(100 * MIB)
