@@ -76,7 +76,7 @@ def shared_streams_pass_memory_on_without_a_device_wait():
     repage.install()
     repage.configure("streams:shared")
     limit_memory(64 * MIB)
-    streams = [torch.cuda.Stream(), torch.cuda.Stream(priority=-1), torch.cuda.default_stream()]
+    streams = [torch.cuda.Stream(), torch.cuda.Stream(priority=-1), torch.cuda.Stream()]
     for stream in streams * 2:
         with torch.cuda.stream(stream):
             tensor = block(60 * MIB)
