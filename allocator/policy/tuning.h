@@ -90,7 +90,7 @@ struct Tuning {
   // A growable buffer has single pages up to this size.
   static constexpr size_t kShortBuffer = 40 * kMiB;
   // A job has dozens of gaps at its peak, so a size is used only if this many such handles are within reach.
-  size_t least_handles = 1200;
+  size_t least_handles = 1000;
 
   // ---- Segments and addresses ----
 

@@ -17,7 +17,7 @@ from statistics import fmean
 from repage_bench import trace_text
 from repage_bench.devices import EXPANDABLE, GIB, MIB, REPAGE, SIMULATED, Card
 from repage_bench.measure import smallest_card
-from repage_bench.replay import Replayer, replayer
+from repage_bench.replay import Figures, Replayer, replayer
 from repage_bench.trace import Trace
 
 LAG = 1000
@@ -110,19 +110,28 @@ def churn(program: Program) -> None:
         blocks.append(program.allocate(size))
 
 
-def card_needed(trace: Trace, allocator: Replayer) -> float:
-    """The smallest card, over the live peak."""
-    # PyTorch's allocator asks after no stream in these programs, so idle streams only save time.
-    lag = LAG if allocator.allocator is REPAGE else 0
+def cards_needed(trace: Trace, ours: Replayer, theirs: Replayer) -> tuple[float, float]:
+    """The smallest card of each allocator, over the live peak."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(trace.words)
         file.flush()
-        path = Path(file.name)
-        roomy = allocator.run(path, Card.alone(Card.shared(3 * trace.peak_live).whole), lag=lag)
-        card = smallest_card(
-            trace.peak_live, roomy, lambda room: allocator.run(path, Card.shared(room), lag=lag)["completed"]
-        )
-    return math.inf if card is None else card / trace.peak_live
+
+        def run(allocator: Replayer, card: Card) -> Figures:
+            # PyTorch's allocator asks after no stream in these programs, so idle streams only save time.
+            return allocator.run(Path(file.name), card, lag=LAG if allocator is ours else 0)
+
+        def search(allocator: Replayer) -> float:
+            roomy = run(allocator, Card.alone(Card.shared(3 * trace.peak_live).whole))
+            card = smallest_card(
+                trace.peak_live, roomy, lambda room: run(allocator, Card.shared(room))["completed"]
+            )
+            return card or math.inf
+
+        mine, peer = search(ours), search(theirs)
+        # The peer's card may lie between two steps of the search.
+        if peer < mine < peer + STEP * trace.peak_live and run(ours, Card.shared(int(peer)))["completed"]:
+            mine = peer
+    return mine / trace.peak_live, peer / trace.peak_live
 
 
 def main() -> None:
@@ -148,9 +157,9 @@ def main() -> None:
                 if arguments.keep:
                     (arguments.keep / f"{name}.trace").write_text("".join(program.lines))
                 trace = trace_text.parse(name, program.lines)
-                cards.append((card_needed(trace, ours), card_needed(trace, theirs)))
+                cards.append(cards_needed(trace, ours, theirs))
                 print(name, *(f"{card:.4f}" for card in cards[-1]), flush=True)
-    behind = sum(mine > peer + STEP / 2 for mine, peer in cards)
+    behind = sum(mine > peer for mine, peer in cards)
     means = [fmean(column) for column in zip(*cards, strict=True)]
     print(f"Mean card over peak live: {means[0]:.3f} on Repage, {means[1]:.3f} with expandable segments.")
     print(f"{behind} of {len(cards)} programs need a larger card on Repage.")

@@ -5,7 +5,6 @@ They are deterministic. After a change of policy, run `repage bench` and put its
 
 import json
 import lzma
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -19,8 +18,6 @@ from repage_bench.trace import ALLOCATE
 
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = (ROOT / "docs/benchmarks.md").read_text()
-# Those at which the tables were recorded.
-PRICES = "device 2 29 2 38 34 23 66 58 4 76 68 46 pinned 0 0 1 0 memory_query 0"
 
 
 def row(page, label):
@@ -32,7 +29,7 @@ def row(page, label):
 def replay(trace, **options):
     words = [f"{key}={value}" for key, value in options.items()]
     command = [ROOT / "build/bench/policy/repage_replay", trace, *words]
-    done = subprocess.run(command, capture_output=True, env=os.environ | {"CUDA_SIM_PRICES": PRICES})
+    done = subprocess.run(command, capture_output=True)
     return json.loads(done.stdout)
 
 
