@@ -11,8 +11,9 @@ size_t Policy::room_within_slack(size_t held, size_t room, size_t live, size_t s
 size_t Policy::handle_size(bool large, size_t available, size_t cap) {
   if (!large) return page_;
   const auto size_for = [this](size_t bytes) {
-    for (const size_t size : Tuning::kHandleSizes) {
-      if (size % page_ == 0 && size * tuning_.least_handles <= bytes) return size;
+    for (size_t i = 0; i < Tuning::kHandleSizes.size(); ++i) {
+      if (Tuning::kHandleSizes[i] % page_ == 0 && tuning_.least_reach[i] <= bytes)
+        return Tuning::kHandleSizes[i];
     }
     return page_;
   };

@@ -87,10 +87,10 @@ struct Tuning {
   // divide the 20 MiB of PyTorch's expandable segments, so the same blocks at the same offsets never strand
   // more here.
   static constexpr std::array<size_t, 2> kHandleSizes{10 * kMiB, 4 * kMiB};
+  // A job has dozens of gaps at its peak, so each size is used only if this much memory is within reach.
+  std::array<size_t, 2> least_reach{12 * kGiB, 4 * kGiB};
   // A growable buffer has single pages up to this size.
   static constexpr size_t kShortBuffer = 40 * kMiB;
-  // A job has dozens of gaps at its peak, so a size is used only if this many such handles are within reach.
-  size_t least_handles = 1000;
 
   // ---- Segments and addresses ----
 
