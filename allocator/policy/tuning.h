@@ -88,7 +88,7 @@ struct Tuning {
   // more here.
   static constexpr std::array<size_t, 2> kHandleSizes{10 * kMiB, 4 * kMiB};
   // A job has dozens of gaps at its peak, so each size is used only if this much memory is within reach.
-  std::array<size_t, 2> least_reach{12 * kGiB, 4 * kGiB};
+  std::array<size_t, 2> least_reach{12 * kGiB, 4200 * kMiB};
   // A growable buffer has single pages up to this size.
   static constexpr size_t kShortBuffer = 40 * kMiB;
 

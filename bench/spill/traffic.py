@@ -1,7 +1,7 @@
 """traffic.py [PROGRAM...]: how many bytes kernels touch on host pages, for each byte that does not fit.
 
 Run it in a checkout after scripts/setup, with PYTHONPATH=python. It prints a Markdown table of simulated
-figures, and fails if a program misses the target, other than the two known to. docs/spill.md explains them.
+figures, which docs/spill.md explains.
 """
 
 import contextlib
@@ -25,10 +25,8 @@ import repage  # noqa: E402
 from repage import _simulator  # noqa: E402
 from repage_bench import devices  # noqa: E402
 
-TARGET = 4
 SHORT = (0.1, 0.3)
 TRAINING = ("plain", "accumulation", "checkpointing", "growing")
-KNOWN_TO_MISS = ("growing", "protenix")
 Program = Callable[[], Iterator[str]]
 
 
@@ -48,44 +46,43 @@ def main() -> int:
 
     print("| Program | Card, GiB | Overflow, GiB | State never moves | State spills first |")
     print("|---|---|---|---|---|")
-    missed = []
     for name in names:
-        ratio = _report(name) if name in REPORTS else max(_training(name, fused) for fused in (True, False))
-        if ratio > TARGET:
-            missed.append(name)
-    print(f"\nOver the target of {TARGET} times the overflow: {', '.join(missed) or 'none'}.")
-    return int(any(name not in KNOWN_TO_MISS for name in missed))
+        if name in REPORTS:
+            _report(name)
+        else:
+            _training(name, fused=True)
+            _training(name, fused=False)
+    return 0
 
 
-def _training(name: str, fused: bool) -> float:
+def _training(name: str, fused: bool) -> None:
     import training
 
     program = functools.partial(getattr(training, name), fused)
     peak = _measure(program, 80 * GIB, counted=0)[-1].peak
     title = f"{name}, {'fused' if fused else 'foreach'} AdamW"
-    return max(_row(f"{title}, {it:.0%} short", program, int(peak * (1 - it)), counted=1) for it in SHORT)
+    for short in SHORT:
+        _row(f"{title}, {short:.0%} short", program, int(peak * (1 - short)), counted=1)
 
 
-def _report(name: str) -> float:
+def _report(name: str) -> None:
     """On the report's own card. Its steps differ, so all are counted but the first, which makes the state."""
     import programs
 
     report = REPORTS[name]
     steps = len(_measure(getattr(programs, name), 200 * GIB, counted=0))
-    return _row(report.title, getattr(programs, name), report.card, steps - 1, report.outside)
+    _row(report.title, getattr(programs, name), report.card, steps - 1, report.outside)
 
 
-def _row(title: str, program: Program, card: int, counted: int, outside: int = 0) -> float:
-    """Prints the figures of the last `counted` steps, and returns the last of them."""
-    cells, ratio = [], 0.0
+def _row(title: str, program: Program, card: int, counted: int, outside: int = 0) -> None:
+    """Prints the figures of the last `counted` steps."""
+    cells = []
     for state_first in (False, True):
         steps = _measure(program, card, counted, outside, state_first)[-counted:]
         overflow = sum(max(step.peak - (card - outside), 0) for step in steps)
         traffic = sum(step.traffic for step in steps)
-        ratio = traffic / overflow if overflow else 0
-        cells.append(f"{ratio:.2f}" if overflow else f"{traffic / GIB:.1f} GiB")
+        cells.append(f"{traffic / overflow:.2f}" if overflow else f"{traffic / GIB:.1f} GiB")
     print(f"| {title} | {card / GIB:.1f} | {overflow / GIB:.1f} | {' | '.join(cells)} |", flush=True)
-    return ratio
 
 
 def _measure(

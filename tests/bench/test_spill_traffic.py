@@ -5,7 +5,7 @@ from pathlib import Path
 TRAFFIC = Path(__file__).parents[2] / "bench" / "spill" / "traffic.py"
 
 
-def test_plain_training_meets_the_target_only_because_state_moves(run_python):
+def test_plain_training_has_less_traffic_because_state_moves(run_python):
     printed = run_python(TRAFFIC, "plain", simulated=False).stdout
     rows = [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("| plain")]
     assert len(rows) == 4

@@ -76,7 +76,7 @@ def test_a_patterns_row(name, tmp_path):
     ],
 )
 def test_the_readme_repeats_the_benchmarks(in_readme, in_benchmarks):
-    held_out, _, real, nine, _ = row(BENCHMARKS, in_benchmarks)
+    held_out, real, nine, _ = row(BENCHMARKS, in_benchmarks)
     assert row((ROOT / "README.md").read_text(), in_readme) == [held_out, real, nine]
 
 
