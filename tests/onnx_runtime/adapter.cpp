@@ -110,7 +110,13 @@ TEST_F(Sessions, ThreadsShareASession) {
   std::vector<std::jthread> threads;
   for (int first = 1; first <= 4; ++first) {
     threads.emplace_back([&session, first] {
-      for (int step = first; step < 24; ++step) run(session, 32 * step);
+      // Not through a binding, which copies its input on one of the session's streams and runs on any.
+      const char *input_name = "x", *output_name = "y";
+      for (std::int64_t step = first; step < 24; ++step) {
+        const std::array<std::int64_t, 3> shape{2, 32 * step, kWidth};
+        const auto x = Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), shape.data(), 3);
+        session.Run(Ort::RunOptions(), &input_name, &x, 1, &output_name, 1);
+      }
     });
   }
 }

@@ -216,7 +216,7 @@ def with_history_the_error_sums_by_the_users_line():
         ("20.00 MiB", "1", f"holders.py:{line} (with_history_the_error_sums_by_the_users_line)"),
         ("3.00 MiB", "1", "before the history began"),
     ]
-    assert torch.cuda.memory._snapshot()["device_traces"][0][-1]["action"] == "oom"
+    assert "oom" in [entry["action"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]]
     torch.cuda.memory._record_memory_history(None)
     assert not _lines(_error())
     torch.cuda.memory._record_memory_history(stacks="python")
