@@ -11,11 +11,6 @@ namespace {
 // A program's own allocator may be gone by now, or belong to an interpreter that is shutting down.
 constexpr WaitOrder kInBackground{.in_background = true};
 
-// Such a graph may replay over any block that was live when it was captured.
-bool has_torchs_graphs(const Parts& parts) {
-  return parts.keeps_torchs_promises() && parts.pools.any_serves_a_graph();
-}
-
 }  // namespace
 
 void Ageing::schedule(std::optional<std::chrono::milliseconds> after) {
@@ -36,7 +31,7 @@ void Ageing::tick(Section& held) {
   AgedMemory::Wanted wanted{cutoff > *since_ ? cutoff : Moment{}};
   if (const size_t headroom = held->budget.hard_headroom())
     wanted.at_least = excess(headroom, held->gpu.memory_info().free);
-  const bool has_graphs = has_torchs_graphs(*held);
+  const bool has_graphs = held->has_torchs_graphs();
   if (has_graphs) wanted.mapped_after = held->streams.last_route_ended().value_or(Moment::max());
 
   // In a process that has fallen quiet, this also gets pending blocks, and pages that several streams share.
@@ -47,7 +42,7 @@ void Ageing::tick(Section& held) {
   if (is_quiet) {
     trimmed_ = true;
     held.wait(kInBackground);
-    if (!notice_use(*held) && !has_torchs_graphs(*held) && !held.capturing()) release_unused(*held, 0);
+    if (!notice_use(*held) && !held->has_torchs_graphs() && !held.capturing()) release_unused(*held, 0);
     return;
   }
   // What the last tick retired has had time to pass by events, where those are enough.

@@ -22,7 +22,7 @@ void repay(Section& held, Headroom::After after) {
   const bool was_full =
       after == Headroom::After::kWait ||
       (after == Headroom::After::kMiss && held->retired.bytes() > held->gpu.memory_info().free);
-  if (!was_full && held->keeps_torchs_promises() && held->pools.any_serves_a_graph()) return;
+  if (!was_full && held->has_torchs_graphs()) return;
   const size_t enough = Tuning::kIdleOverHeadroom * held->budget.soft_headroom(0);
   if (held->budget.unused() < enough || held->idle.bytes() < enough) return;
   if (release_what_is_owed(held) || !was_full || held.capturing()) return;

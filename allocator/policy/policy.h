@@ -33,6 +33,8 @@ class Policy {
   bool may_retire_more(size_t retired) const {
     return retired < capacity_ / 4 * tuning_.most_retired_quarters;
   }
+  // How many of those one request unmaps after its wait.
+  size_t most_to_unmap() const { return capacity_ / 4; }
 
   bool is_too_much_orphaned(size_t bytes) const { return bytes > capacity_ / tuning_.card_over_orphaned; }
 

@@ -87,6 +87,8 @@ struct Tuning {
   // divide the 20 MiB of PyTorch's expandable segments, so the same blocks at the same offsets never strand
   // more here.
   static constexpr std::array<size_t, 2> kHandleSizes{10 * kMiB, 4 * kMiB};
+  static constexpr size_t kHandlesAtEnds =
+      2 * kHandleSizes.front();  // the most that one block adds to its size
   // A job has dozens of gaps at its peak, so each size is used only if this much memory is within reach.
   std::array<size_t, 2> least_reach{12 * kGiB, 4200 * kMiB};
   // A growable buffer has single pages up to this size.

@@ -39,7 +39,7 @@ Step BlockSearch::wait_for_memory(Section& held) {
   if (!order && out_of_addresses_) std::rethrow_exception(out_of_addresses_);
   if (!order) return Step::kShort;
   segment_refused_ = false;
-  order->most_to_unmap = held->gpu.capacity() / 4;
+  order->most_to_unmap = held->policy.most_to_unmap();
   return wait(held, *order);
 }
 
@@ -100,7 +100,7 @@ Step BlockSearch::search_the_card(Section& held) {
   };
   if (!has_waited()) {
     if (must_wait_to_move(*held) && !held.capturing())
-      return wait(held, {.most_to_unmap = held->gpu.capacity() / 4});
+      return wait(held, {.most_to_unmap = held->policy.most_to_unmap()});
     if (const Step step = without_waiting(held); is_over(step)) return step;
   }
   miss_.reach = Reach::kEverywhere;
@@ -221,7 +221,7 @@ bool BlockSearch::must_wait_to_move(Parts& parts) const {
 // Whether the request should take the headroom, and not idle pages over which a graph may yet replay.
 bool BlockSearch::must_leave_idle_pages(const Parts& parts) const {
   if (!parts.pools.any_serves_a_graph() || parts.settings().spill) return false;
-  const size_t with_its_ends = miss_.span() + 2 * Tuning::kHandleSizes.front();
+  const size_t with_its_ends = miss_.span() + Tuning::kHandlesAtEnds;
   return with_its_ends > parts.budget.on_card(&pool()) && parts.has_room_with_headroom(&pool(), miss_.size);
 }
 

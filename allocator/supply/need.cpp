@@ -30,7 +30,7 @@ std::optional<WaitOrder> Need::next_device_wait(Parts& parts) const {
   // Other threads have used the memory that the last wait was to free, or have taken it.
   if (!waits_.disturbed || waits_.for_device >= Tuning::kMostDeviceWaits) return {};
   const size_t room = parts.budget.on_card(&pool_, Effort::kIntoHeadroom);
-  const size_t ends = 2 * Tuning::kHandleSizes.front();
+  const size_t ends = Tuning::kHandlesAtEnds;
   const size_t own = pool_.releases_when_short() ? excess(pool_.reserved(), pool_.live()) : 0;
   const size_t to_come = in_tokens(parts) + parts.idle.bytes_after_waiting() + own + parts.retired.bytes();
   if (terms_.bytes > room + to_come + ends) return {};

@@ -18,6 +18,8 @@ struct Parts {
   const Settings& settings() const { return policy.settings(); }
   void configure(const Settings& settings);
   bool keeps_torchs_promises() const { return serves_torch || streams.separate(); }
+  // Such a graph may replay over any block that was live when it was captured.
+  bool has_torchs_graphs() const { return keeps_torchs_promises() && pools.any_serves_a_graph(); }
 
   // PyTorch's allocator knows every stream by its handle, so a program that is correct there has ordered a
   // new stream after the old one whose handle it got. We still tell the two apart, until a stream for each

@@ -70,8 +70,7 @@ Allowance Remapper::allow(const Miss& miss, Effort effort, const Rounds& rounds)
 
 // Whether the request, with the handles at its ends, might take the pool past its cap.
 bool Remapper::is_near_cap(const Miss& miss) {
-  return miss.tier() == Tier::kDevice &&
-         miss.span() + 2 * Tuning::kHandleSizes.front() > miss.pool().room_under_cap();
+  return miss.tier() == Tier::kDevice && miss.span() + Tuning::kHandlesAtEnds > miss.pool().room_under_cap();
 }
 
 // What was mapped ahead for a buffer's pool, or null.

@@ -16,12 +16,9 @@ from statistics import fmean
 
 from repage_bench import trace_text
 from repage_bench.devices import EXPANDABLE, GIB, MIB, REPAGE, SIMULATED, Card
-from repage_bench.measure import smallest_card
+from repage_bench.measure import LAG, SEARCH_STEP, is_behind, smallest_card
 from repage_bench.replay import Figures, Replayer, replayer
 from repage_bench.trace import Trace
-
-LAG = 1000
-STEP = 0.005  # the finest with which the smallest card is found
 
 
 class Program:
@@ -129,7 +126,10 @@ def cards_needed(trace: Trace, ours: Replayer, theirs: Replayer) -> tuple[float,
 
         mine, peer = search(ours), search(theirs)
         # The peer's card may lie between two steps of the search.
-        if peer < mine < peer + STEP * trace.peak_live and run(ours, Card.shared(int(peer)))["completed"]:
+        if (
+            peer < mine < peer + SEARCH_STEP * trace.peak_live
+            and run(ours, Card.shared(int(peer)))["completed"]
+        ):
             mine = peer
     return mine / trace.peak_live, peer / trace.peak_live
 
@@ -159,12 +159,13 @@ def main() -> None:
                 trace = trace_text.parse(name, program.lines)
                 cards.append(cards_needed(trace, ours, theirs))
                 print(name, *(f"{card:.4f}" for card in cards[-1]), flush=True)
-    gaps = [mine - peer for mine, peer in cards if mine > peer]
-    behind = sum(round(gap, 6) > STEP for gap in gaps)  # a card is a whole number of bytes
+    larger = sum(mine > peer for mine, peer in cards)
+    behind = sum(is_behind(mine, peer) for mine, peer in cards)
     means = [fmean(column) for column in zip(*cards, strict=True)]
     print(f"Mean card over peak live: {means[0]:.3f} on Repage, {means[1]:.3f} with expandable segments.")
-    print(f"{behind} of {len(cards)} programs need a card larger by over {STEP:.1%} of peak live on Repage.")
-    print(f"{len(gaps) - behind} more need one that is larger by less, or by just that.")
+    margin = f"{SEARCH_STEP:.1%} of peak live"
+    print(f"{behind} of {len(cards)} programs need a card larger by over {margin} on Repage.")
+    print(f"{larger - behind} more need one that is larger by less, or by just that.")
     sys.exit(behind > 0)
 
 

@@ -105,11 +105,7 @@ class LateStreams {
   size_t operations_ = 0;
 };
 
-const std::map<std::string, bool Tuning::*> kRules{
-#define REPAGE_RULE(name) {#name, &Tuning::name}
-    REPAGE_RULE(predict_transient),
-#undef REPAGE_RULE
-};
+const std::map<std::string, bool Tuning::*> kRules{{"predict_transient", &Tuning::predict_transient}};
 
 Tuning tuning_without(const std::string& rule) {
   Tuning tuning;

@@ -12,13 +12,12 @@ from repage import _settings
 from repage._faults import Fault
 from repage_bench import devices, live, patterns, prices, programs, progress, report, step_time, trace_file
 from repage_bench.layout import Layout
-from repage_bench.measure import TIGHT, Method, measure
+from repage_bench.measure import LAG, TIGHT, Method, measure
 from repage_bench.replay import Figures, allocators, replayer
 from repage_bench.trace import Trace
 
 _NAMES = [*programs.ALL, *patterns.PATTERNS]
 _LARGEST_CARD = 2 << 40
-_LAG = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--late",
         type=_whole(0, 1_000_000),
         metavar="N",
-        help=f"streams finish their work N operations late; with 0 they are always idle (default: {_LAG})",
+        help=f"streams finish their work N operations late; with 0 they are always idle (default: {LAG})",
     )
     devices.add_argument(
         parser, "simulated, since a replay fills the card; for --step-time, the GPU if there is one"
@@ -103,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise Fault("--prices applies to replays on the simulated device, where driver time is modelled.")
         device = dataclasses.replace(device, prices=prices.choose(arguments.prices))
     repeats = arguments.repeats or (1 if arguments.step_time else 3)
-    lag = arguments.late if arguments.late is not None else 0 if arguments.step_time else _LAG
+    lag = arguments.late if arguments.late is not None else 0 if arguments.step_time else LAG
     results = report.begin(device, lag=lag, repeats=repeats, card=arguments.card)
     if arguments.step_time:
         return _time_programs(_trials(subjects, arguments), device, results, output)

@@ -12,6 +12,8 @@ from repage_bench.replay import Figures, Replayer
 from repage_bench.trace import Trace
 
 TIGHT = 1.03
+LAG = 1000  # operations by which streams finish late, unless the user says otherwise
+SEARCH_STEP = 0.005  # the finest with which the smallest card is found, over peak live
 _ROOM = 3  # a card "with room" has at least this many times the live peak
 _MOST_ROOM = 2048 * GIB
 _ALWAYS_TRIED = 1.05
@@ -88,6 +90,11 @@ def smallest_card(live: int, room: Figures, completes: Callable[[int], bool]) ->
                 return larger[0]
             return next(filter(completes, larger), room["card_bytes"])
     return cards[0]
+
+
+def is_behind(ours: float, theirs: float) -> bool:
+    """Whether one smallest card exceeds another by more than a step. Both are over peak live."""
+    return ours > theirs + SEARCH_STEP + 1e-6  # a card is a whole number of bytes
 
 
 def _cards(live: int) -> Iterator[int]:

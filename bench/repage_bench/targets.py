@@ -6,13 +6,11 @@ from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from repage_bench.devices import EXPANDABLE, LABELS, NATIVE, REPAGE
-from repage_bench.measure import TIGHT
+from repage_bench.measure import SEARCH_STEP, TIGHT, is_behind
 from repage_bench.replay import Figures
 from repage_bench.tables import plain, table
 
 _FIXED_SHAPES = "llm_fixed"
-_ROUNDING = 1e-6  # a card is a whole number of bytes
-_SEARCH_STEP = 0.005  # the finest with which the smallest card is found, over peak live
 _MOST_HELD = 1.02  # over what expandable segments hold
 _KEYS = (REPAGE.key, EXPANDABLE.key)
 
@@ -110,10 +108,10 @@ def _needs(traces: list[Figures], key: str) -> list[float]:
 
 def _behind(traces: list[Figures]) -> Row:
     each_trace = zip(traces, *(_needs(traces, key) for key in _KEYS), strict=True)
-    behind = [plain(t["name"]) for t, ours, theirs in each_trace if ours > theirs + _SEARCH_STEP + _ROUNDING]
+    behind = [plain(t["name"]) for t, ours, theirs in each_trace if is_behind(ours, theirs)]
     return Row(
         "Traces that need a larger card than with expandable segments",
-        f"none, to within {_SEARCH_STEP:.1%} of peak live",
+        f"none, to within {SEARCH_STEP:.1%} of peak live",
         f"{len(behind)} of {len(traces)}",
         met=not behind,
         note=f"Repage needs a larger card for {', '.join(behind)}." if behind else "",
