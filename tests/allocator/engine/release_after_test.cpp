@@ -33,7 +33,7 @@ class ReleaseAfter : public OnCard, public testing::WithParamInterface<const cha
 
 TEST_P(ReleaseAfter, AProcessThatMakesNoCallsGivesBackAllButItsLiveBlocksAndMinimums) {
   start_with("release_after:20ms");
-  const repage_pool_limits limits{sizeof limits, 0, 60 * kMiB, 0};
+  const repage_pool_limits limits{sizeof limits, 0, 50 * kMiB, 0};
   ok(repage_pool_set_limits(allocator, new_pool(), &limits));
   get(100 * kMiB);
   void* recorded = get(500 * kMiB);
@@ -42,8 +42,8 @@ TEST_P(ReleaseAfter, AProcessThatMakesNoCallsGivesBackAllButItsLiveBlocksAndMini
   ok(sim_launch_write(second, raw(recorded), 500 * kMiB, 0));
   put(recorded);
   put(get(kGiB, second));
-  EXPECT_TRUE(falls_to(160 * kMiB));
-  EXPECT_EQ(stats().held_bytes, 160 * kMiB);
+  EXPECT_TRUE(falls_to(150 * kMiB));
+  EXPECT_EQ(stats().held_bytes, 150 * kMiB);
 }
 
 TEST_P(ReleaseAfter, ASpikeGoesWhileALoopKeepsItsPages) {
