@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from repage import _settings
+from repage._commands.sizes import card_size
 from repage._faults import Fault
 from repage_bench import devices, live, patterns, prices, programs, progress, report, step_time, trace_file
 from repage_bench.layout import Layout
@@ -17,7 +18,6 @@ from repage_bench.replay import Figures, allocators, replayer
 from repage_bench.trace import Trace
 
 _NAMES = [*programs.ALL, *patterns.PATTERNS]
-_LARGEST_CARD = 2 << 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -132,17 +132,6 @@ def _ratios(text: str) -> list[float]:
             f"{text!r} is not a list of numbers from 0.1 to 10, such as 1.05,0.7"
         )
     return list(dict.fromkeys(map(float, words)))
-
-
-def card_size(text: str) -> int:
-    """As in Repage's settings, GB means GiB, which is also what makers of cards mean by it."""
-    found = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(?:i?b)?\s*", text.lower())
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size with a unit, such as 23.5GiB or 16000MiB")
-    size = int(float(found[1]) * 1024 ** (2 + "mgt".index(found[2])))
-    if not 2 * devices.MIB <= size <= _LARGEST_CARD:
-        raise argparse.ArgumentTypeError(f"{text!r} is not between 2MiB and 2TiB")
-    return size
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:

@@ -1,8 +1,11 @@
 """An allocator's statistics as a dict, with one key for each figure in the C struct `repage_stats`."""
 
+import ctypes
 import functools
 import json
 import re
+from collections.abc import Callable
+from typing import Any
 
 from repage import _paths
 
@@ -13,6 +16,14 @@ def from_json(report: bytes) -> dict[str, int]:
     """Takes what repage_format_stats wrote in REPAGE_FORMAT_JSON."""
     fields = json.loads(report.decode(errors="replace"))  # C code may give a pool a name that is not UTF-8
     return {name: value for name, value in fields.items() if name not in _NOT_FIGURES}
+
+
+def filled_in(fill: Callable[[Any], None]) -> dict[str, int]:
+    """Takes a function that fills in a `repage_stats`, which starts with its size."""
+    struct = (ctypes.c_uint64 * (1 + len(_names())))()
+    struct[0] = ctypes.sizeof(struct)
+    fill(struct)
+    return dict(zip(_names(), struct[1:], strict=True))
 
 
 def zeros() -> dict[str, int]:

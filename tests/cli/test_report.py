@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from repage._diagnose.report import files, page
 from repage._diagnose.report.run import Device, Holding, Level, Line, Run
+from repage._diagnose.report.samples import Samples
 
 JOBS = Path(__file__).parent / "jobs"
 KILLED = -signal.SIGTERM
@@ -190,3 +191,24 @@ def test_a_bad_name_is_refused_before_the_job_starts(name, words, run_repage, tm
     done = run_repage("run", "--report", name, "echo", "started", cwd=tmp_path, check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert words in done.stderr
+
+
+def test_samples_keep_a_peak_that_fell_between_them_and_take_bounded_room():
+    samples = Samples()
+    for number in range(5000):
+        samples.add(defaultdict(int, live_bytes=7, peak_live_bytes=7 if number < 2500 else 99))
+    assert len(samples.levels) <= 1024
+    assert [(it.least_live, it.live) for it in samples.levels if it.live != 7] == [(7, 99)]
+
+
+def test_the_page_has_pytorchs_lines_beside_another_librarys_pool(run_repage, tmp_path):
+    program = """if True:
+        import torch
+        from repage.allocators import _native
+        kept = torch.empty(30 << 20, dtype=torch.uint8, device="cuda")
+        _native.Pools("other", "Other").on(0).allocate(90 << 20, 0)
+    """
+    said = run_repage("run", "--summary", "--report", "run.html", "-c", program, cwd=tmp_path).stderr
+    assert re.findall(r"peak live ([\d.]+)", said) == ["120.00"]
+    text = Page((tmp_path / "run.html").read_text()).text
+    assert re.search(r"The pool of Other, at its own peak\|90\.00 MiB.*<string>:4.*30\.00 MiB", text)

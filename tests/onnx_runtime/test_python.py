@@ -110,3 +110,19 @@ def test_sessions_without_options_or_torch_share_only_when_asked_and_inherit_no_
     done = run_python(program, repage=True, cwd=HERE, env={"REPAGE_CONF": "limit:8MiB"})
     assert done.stdout.split()[-5:] == ["False", "True", "False", "False", "False"]
     assert "[W:onnxruntime" not in done.stderr
+
+
+def test_a_job_without_torch_gets_a_summary_a_page_and_an_answer(run_repage, tmp_path):
+    program = """if True:
+        import numpy, models, onnxruntime, repage.allocators.onnxruntime
+        onnxruntime.preload_dlls(cudnn=False)
+        repage.allocators.onnxruntime.install()
+        session = onnxruntime.InferenceSession(models.attention(), None, ["CUDAExecutionProvider"])
+        for tokens in (2048, 16384):
+            session.run(None, {"x": numpy.zeros((1, tokens, models.WIDTH), "f")})
+    """
+    options = ["--simulate", "256MiB", "--summary", "--report", tmp_path / "run.html"]
+    said = run_repage("run", *options, "-c", program, cwd=HERE, simulated=False, check=False).stderr
+    assert "repage: GPU 0: peak live" in said and "the job does not fit a card of 256.00 MiB" in said
+    page = (tmp_path / "run.html").read_text()
+    assert "The pool of ONNX Runtime" in page and "<h2>The error</h2>" in page and "1.00 GiB" in page

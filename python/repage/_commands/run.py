@@ -7,10 +7,10 @@ import re
 import sys
 
 from repage import _build, _settings, _toolchain
+from repage._commands import simulate
 from repage._diagnose.report import files
 from repage._faults import Fault
 from repage._launch import launcher
-from repage._launch.hooks import start_with_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--summary", action="store_true", help="print each device's figures at the end")
     parser.add_argument(
         "--report", metavar="FILE", help="write a page, such as run.html, on the job's memory"
+    )
+    parser.add_argument(
+        "--simulate",
+        type=simulate.cards,
+        metavar="SIZE",
+        help="with no GPU, see whether the job fits a card such as 24GiB, or 2x80GiB; no values are computed",
     )
     launcher.add_arguments(parser)
 
@@ -53,15 +59,21 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.spill is not None:
         settings = [os.environ.get("REPAGE_CONF", "").strip(", \t\r\n'\""), _spill_setting(arguments.spill)]
         environment["REPAGE_CONF"] = ",".join(filter(None, settings))
-    # One clear error now is better than one from each rank later. A launcher may have a torch of its own.
-    if importlib.util.find_spec("onnxruntime"):
-        needs_adapter = _toolchain.has_cuda_torch()
-    else:
-        needs_adapter = job[0] == sys.executable or bool(importlib.util.find_spec("torch"))
-    if needs_adapter:
+    if arguments.summary:
+        environment[files.SUMMARY_VARIABLE] = "1"
+    if _needs_adapter(job):  # one clear error now is better than one from each rank later
         _build.adapter()
-    hook = start_with_summary if arguments.summary else None
-    launcher.become(job, launcher.environment(hook, environment) | launcher.variables(arguments))
+    if arguments.simulate:
+        environment = simulate.prepare(arguments.simulate, environment)
+    launcher.become(job, launcher.environment(base=environment) | launcher.variables(arguments))
+
+
+def _needs_adapter(job: list[str]) -> bool:
+    installed = importlib.util.find_spec
+    if installed("onnxruntime") or installed("cupy") or "NUMBA_CUDA_MEMORY_MANAGER" in os.environ:
+        return _toolchain.has_cuda_torch()
+    # A launcher may have a torch of its own. Many packages bring Numba, so it does not excuse a wrong torch.
+    return bool(installed("torch")) or (job[0] == sys.executable and not installed("numba"))
 
 
 def _spill_setting(size: str) -> str:

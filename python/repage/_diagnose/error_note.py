@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from repage._diagnose import records
+from repage._diagnose.report import endings
 from repage._units import format_bytes
 
 # traceback.clear_frames() is not enough, since IPython has made each frame keep a copy of its variables.
@@ -45,13 +46,8 @@ def print_if_not_shown() -> None:
 
 def _uncaught_error() -> BaseException | None:
     """The out-of-memory error that is, or caused, the last exception that nothing caught."""
-    error, seen = getattr(sys, "last_value", None), set()
-    while isinstance(error, BaseException) and id(error) not in seen:
-        if isinstance(error, sys.modules["torch"].OutOfMemoryError):
-            return error
-        seen.add(id(error))
-        error = error.__cause__ or error.__context__
-    return None
+    kind = sys.modules["torch"].OutOfMemoryError
+    return next((error for error in endings.uncaught_errors() if isinstance(error, kind)), None)
 
 
 class _NotesOnDemand:

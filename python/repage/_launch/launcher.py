@@ -15,7 +15,7 @@ _STARTUP = str(_paths.PACKAGE / "_launch" / "startup")
 # A launcher for several nodes, such as DeepSpeed's, passes on PYTHONPATH and drops these variables. So they
 # also travel in an entry of PYTHONPATH that names no folder, from which sitecustomize.py restores them. It is
 # in hexadecimal, because such launchers put values into shell commands and comma-separated lists.
-_CARRIED = ("REPAGE_CONF", "REPAGE_HOOK", "_REPAGE_REPORT")
+_CARRIED = ("REPAGE_CONF", "REPAGE_HOOK", "_REPAGE_REPORT", "_REPAGE_SUMMARY")
 _CARRIER = os.path.join(_STARTUP, "variables-")
 _BYTES_PER_NAME = 100  # a longer part of a path makes Path.exists() raise, in a program that walks PYTHONPATH
 

@@ -74,10 +74,7 @@ def stats_of_used_devices() -> dict[int, dict[str, int]]:
 
 
 def _peek_stats(device: int) -> dict[str, int]:
-    names = list(_stats.zeros())
-    struct = (ctypes.c_uint64 * (1 + len(names)))()  # repage_stats, which starts with its size
-    _call("peek_stats", device, struct)
-    return dict(zip(names, struct[1:], strict=True))
+    return _stats.filled_in(functools.partial(_call, "peek_stats", device))
 
 
 def _pass_on_torch_settings() -> None:

@@ -33,6 +33,13 @@ def device_count() -> int:
     return count.value
 
 
+def name_and_capacity(device: int) -> tuple[str, int]:
+    name, capacity = ctypes.create_string_buffer(256), c_size_t()
+    _call("cuDeviceGetName", name, len(name), device)
+    _call("cuDeviceTotalMem_v2", byref(capacity), device)
+    return name.value.decode(errors="replace"), capacity.value
+
+
 def free_and_total_bytes() -> tuple[int, int]:
     """Of the current context's device."""
     free, total = c_size_t(), c_size_t()

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import ClassVar
 
-from repage import _paths
-from repage.allocators import _driver
+from repage import _paths, _stats
+from repage.allocators import _driver, _report_source
 
 _OUT_OF_MEMORY, _OVER_BUDGET, _CAPTURING = 1, 2, 17
 _POOL_SHARED, _POOL_GRAPH = 0, 1
@@ -62,7 +62,10 @@ def _library() -> ctypes.CDLL:
 def _check(status: int) -> None:
     if status:
         message = _library().repage_last_error().decode(errors="replace")
-        raise MemoryError(message) if status in (_OUT_OF_MEMORY, _OVER_BUDGET) else RuntimeError(message)
+        if status not in (_OUT_OF_MEMORY, _OVER_BUDGET):
+            raise RuntimeError(message)
+        _report_source.note_error(message)
+        raise MemoryError(message)
 
 
 class Pool:
@@ -113,6 +116,12 @@ class Pool:
         _check(_library().repage_get_pool_stats(self._allocator, self._handle, byref(stats)))
         return stats
 
+    def show_in_reports(self, library: str) -> None:
+        def read_device() -> dict[str, int]:
+            return _stats.filled_in(lambda out: _check(_library().repage_fw_peek_stats(self._allocator, out)))
+
+        _report_source.watch(self.device, library, read_device, lambda: self.stats().peak_live_bytes)
+
     def give_back(self) -> None:
         """Gives idle memory back to the driver, unless a graph is being captured."""
         end_due_pools()
@@ -136,8 +145,8 @@ class Pools:
     that, even on the same stream, and in a pool of its own it gets it only after a wait for the device.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name, self._lock = name, threading.Lock()
+    def __init__(self, name: str, library: str) -> None:
+        self._name, self._library, self._lock = name, library, threading.Lock()
         self._by_device: dict[int, Pool] = {}
 
     def existing(self, device: int) -> Pool | None:
@@ -149,6 +158,7 @@ class Pools:
                 if device not in self._by_device:
                     pool = Pool(device, self._name, _POOL_SHARED)
                     pool.open_to_peers()
+                    pool.show_in_reports(self._library)
                     self._by_device[device] = pool
         return self._by_device[device]
 

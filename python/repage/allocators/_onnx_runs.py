@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from repage.allocators import _native
+from repage.allocators import _native, _report_source
 
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 _SHORTAGE = "Failed to allocate memory for requested buffer"
@@ -57,6 +57,7 @@ def _blocking(run: Callable[..., Any]) -> Callable[..., Any]:
             # ONNX Runtime gives this class to whatever an external allocator throws.
             if _SHORTAGE not in str(error) or session._sess not in pools:
                 raise
+            _report_source.note_error(str(error))
             raise errors.Fail(str(error).replace("6 : RUNTIME_EXCEPTION", "1 : FAIL", 1)) from None
         finally:
             end()

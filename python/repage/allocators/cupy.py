@@ -16,7 +16,7 @@ from repage.allocators import _driver, _native
 __all__ = ["allocate"]
 
 _LEGACY_STREAM = 1  # which, like the null stream, cannot be captured
-_pools = _native.Pools(__name__)
+_pools = _native.Pools(__name__, "CuPy")
 _cupys_pool = cupy.get_default_memory_pool()
 _latest_captures: dict[int, tuple[int, _native.Pool]] = {}  # by stream: the capture's id, and its pool
 

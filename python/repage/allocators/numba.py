@@ -23,7 +23,7 @@ __all__ = ["MemoryManager"]
 
 _CUDA_ERROR_OUT_OF_MEMORY = 2
 _HAS_NVIDIAS_TYPES = getattr(driver, "USE_NV_BINDING", True)  # or else those of ctypes
-_pools = _native.Pools(__name__)
+_pools = _native.Pools(__name__, "Numba")
 _quiet_streams: dict[int, int] = {}  # by device
 
 

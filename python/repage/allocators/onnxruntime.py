@@ -35,7 +35,7 @@ _TORCH_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 
 _Providers = dict[str, dict[str, str]]  # each provider's options, in their order of precedence
 
-_pools = _native.Pools(__name__)
+_pools = _native.Pools(__name__, "ONNX Runtime")
 _creating = threading.Lock()  # see _hooks_kept_to_one_session
 
 

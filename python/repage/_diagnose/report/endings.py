@@ -1,12 +1,22 @@
-"""Calls a function when the process exits, also where it is a `multiprocessing` worker."""
+"""How the process ends, also where it is a `multiprocessing` worker."""
 
 import atexit
 import multiprocessing
 import multiprocessing.util
+import sys
 from collections.abc import Callable
 
 # multiprocessing holds a function only weakly, and from Python 3.13 a forked worker clears atexit.
 _kept_alive: list[object] = []
+
+
+def uncaught_errors() -> list[BaseException]:
+    """The last exception that nothing caught, if any, and then its causes."""
+    error, chain = getattr(sys, "last_value", None), {}
+    while isinstance(error, BaseException) and id(error) not in chain:
+        chain[id(error)] = error
+        error = error.__cause__ or error.__context__
+    return list(chain.values())
 
 
 def call_at_exit(function: Callable[[], None]) -> None:

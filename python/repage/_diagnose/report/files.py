@@ -1,4 +1,4 @@
-"""Which file each process of a job writes its report to."""
+"""What `repage run` asks each process of a job to report, and which file each writes its page to."""
 
 import fcntl
 import os
@@ -9,6 +9,8 @@ from typing import NamedTuple
 from repage._faults import Fault
 
 _VARIABLE = "_REPAGE_REPORT"
+SUMMARY_VARIABLE = "_REPAGE_SUMMARY"
+FIT_VARIABLE = "_REPAGE_FIT"  # --simulate sets it to the ID of the job's first process
 # A launcher's variables for a rank and for the number of ranks. Lightning sets only the second pair.
 _RANKS = {
     "RANK": "WORLD_SIZE",
@@ -40,6 +42,10 @@ def request(name: str) -> dict[str, str]:
 def requested(environment: Mapping[str, str]) -> Destination | None:
     job, _, path = environment.get(_VARIABLE, "").partition(":")
     return Destination(job, Path(path)) if path else None
+
+
+def asks_for_anything(environment: Mapping[str, str]) -> bool:
+    return SUMMARY_VARIABLE in environment or FIT_VARIABLE in environment or bool(requested(environment))
 
 
 def rank(environment: Mapping[str, str]) -> int | None:

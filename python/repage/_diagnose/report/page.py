@@ -1,7 +1,6 @@
 """Lays a report out as one HTML page, which has no script and loads nothing."""
 
 import linecache
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
@@ -45,6 +44,8 @@ def render(run: Run) -> str:
 def _badges(run: Run) -> Iterator[str]:
     if run.error_was_shown:
         yield '<span class="badge">Out of memory</span>'
+    if run.simulated:
+        yield '<span class="badge">Simulated: no values were computed, and times are not a GPU\'s</span>'
     if not run.finished:
         yield '<span class="badge">Still running, or killed</span>'
 
@@ -142,7 +143,8 @@ def _rows_of_a_line(group: Sequence[Holding], total: int) -> Iterator[str]:
 
 def _row(kind: str, origin: str, holdings: Sequence[Holding], total: int) -> str:
     share = f"{_bytes(holdings) / total:.1%}"
-    cells = [origin, format_bytes(_bytes(holdings)), f"{sum(it.blocks for it in holdings):,}", share]
+    blocks = sum(it.blocks for it in holdings)
+    cells = [origin, format_bytes(_bytes(holdings)), f"{blocks:,}" if blocks else "", share]
     cells.append(f'<div class="bar"><div style="width:{share}"></div></div>')
     return f'<tr class="{kind}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
@@ -150,9 +152,7 @@ def _row(kind: str, origin: str, holdings: Sequence[Holding], total: int) -> str
 def _place(line: Line) -> str:
     if not line.file:
         return escape(line.function[:1].upper() + line.function[1:])
-    _, installed, inside = line.file.rpartition("-packages/")
-    name = inside if installed else os.path.join(*Path(line.file).parts[-2:])
-    where = f'<b title="{escape(line.file)}">{escape(name)}:{line.number}</b>'
+    where = f'<b title="{escape(line.file)}">{escape(line.short_file)}:{line.number}</b>'
     return f'{where} <span class="quiet">in {escape(line.function)}</span>'
 
 

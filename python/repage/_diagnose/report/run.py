@@ -1,7 +1,9 @@
 """What a report says of one process."""
 
 import datetime
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -25,6 +27,11 @@ class Line(NamedTuple):
     number: int
     function: str
 
+    @property
+    def short_file(self) -> str:
+        _, installed, inside = self.file.rpartition("-packages/")
+        return inside if installed else os.path.join(*Path(self.file).parts[-2:])
+
 
 class Holding(NamedTuple):
     """Live blocks from a line of the user's code, and from the innermost line of a library that it called."""
@@ -32,7 +39,7 @@ class Holding(NamedTuple):
     line: Line
     through: Line
     bytes: int
-    blocks: int
+    blocks: int  # 0 if they were not counted
 
 
 class Device(NamedTuple):
@@ -52,3 +59,4 @@ class Run(NamedTuple):
     error: str  # the latest out-of-memory error, if any
     error_was_shown: bool  # rather than caught
     devices: Sequence[Device]
+    simulated: bool = False  # by --simulate

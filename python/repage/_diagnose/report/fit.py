@@ -1,0 +1,61 @@
+"""What `repage run --simulate` says at the end: whether the job fits the card, and what holds its peak."""
+
+import linecache
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from repage._diagnose.report.run import Device, Line
+from repage._units import GIB, format_bytes
+
+_MOST_HOLDERS = 6
+_LONGEST_SOURCE = 70
+_CUDAS_OWN = GIB  # at most, for its context, its kernels and what the driver keeps of a card
+
+
+def describe(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]:
+    """`uncaught` is the exception that ended the process, if any, and its causes."""
+    yield from _verdict(device, uncaught)
+    by_line: Counter[Line] = Counter()
+    for held in device.at_peak:
+        by_line[held.line] += held.bytes
+    if not (total := by_line.total()):
+        return
+    yield f"What holds its peak of {format_bytes(device.stats['peak_live_bytes'])}:"
+    rows = [(size, _place(line)) for line, size in by_line.most_common(_MOST_HOLDERS) if size >= total / 200]
+    if (rest := total - sum(size for size, _ in rows)) >= total / 200:
+        rows.append((rest, "other lines"))
+    yield from (f"{format_bytes(size):>12} {size / total:4.0%}  {place}" for size, place in rows)
+
+
+def _verdict(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]:
+    stats, card = device.stats, f"a card of {format_bytes(device.capacity)}"
+    failures = stats["failed_requests"]
+    if failures and any("out of memory" in str(error) for error in uncaught):
+        yield f"the job does not fit {card}."
+        yield "It stopped before its true peak. To see that, simulate a larger card."
+        return
+    if uncaught and not isinstance(uncaught[0], KeyboardInterrupt):
+        yield f"no answer for {card}: the job ended early, with {type(uncaught[0]).__name__}."
+        yield "It may depend on computed values, or on what is not simulated, such as NCCL or cuFFT."
+        return
+    so_far = "up to the interruption, " if uncaught else ""
+    if failures:
+        times = "once" if failures == 1 else f"{failures:,} times"
+        yield f"{so_far}the job ran out of memory {times} on {card}, and caught the error."
+        yield "It fits only if it recovered from that, as a search for a batch size does."
+    elif spilled := stats["peak_spilled_bytes"]:
+        yield f"{so_far}the job fits {card}, with up to {format_bytes(spilled)} in host memory."
+    else:
+        spare = max(device.capacity - stats["peak_live_bytes"], 0)
+        fits = "fits" if spare >= _CUDAS_OWN else "barely fits"
+        yield f"{so_far}the job {fits} {card}, with {format_bytes(spare)} to spare."
+        yield f"On a real card, CUDA itself takes up to {_CUDAS_OWN // GIB} GiB, which is not counted here."
+
+
+def _place(line: Line) -> str:
+    if not line.file:
+        return line.function
+    source = linecache.getline(line.file, line.number)
+    quoted = textwrap.shorten(source, _LONGEST_SOURCE, placeholder=" ...") or f"in {line.function}"
+    return f"{line.short_file}:{line.number}  {quoted}"
