@@ -3,7 +3,7 @@
 A file uses another if it includes it, imports it, or has its module's name in a string, as `_cli.py` has
 "repage_bench.demo". The check fails if:
 
-- a file uses one in a higher layer (docs/design.md says what each layer is for);
+- a file uses one in a higher layer (docs/design/allocator.md says what each layer is for);
 - files use each other in a circle;
 - a file of the Python package imports torch, and is not among those that run inside a job.
 """

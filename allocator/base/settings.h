@@ -24,7 +24,7 @@ enum class VmmMode : uint8_t { kAuto, kOn, kOff };
 
 enum class StreamMode : uint8_t { kAuto, kSeparate, kShared };
 
-// docs/settings.md describes each.
+// docs/reference/settings.md describes each.
 struct Settings {
   std::optional<Amount> limit;
   std::optional<Amount> fraction;  // the framework's own limit, which cannot lift `limit`

@@ -2,6 +2,12 @@
 
 // Telling streams apart. A handle is not enough: the driver gives a destroyed stream's handle to a new one,
 // the null stream is another stream in each context, and CU_STREAM_PER_THREAD another in each thread.
+//
+// So a created stream is known by cuStreamGetId, which is asked at each request. In a capture it is known by
+// its handle, since that call would invalidate the capture. PyTorch's own streams go by their handles too,
+// because they are never destroyed. An ExternalStream does so in record_stream, and once destroyed streams
+// hold too much: PyTorch goes by the handle alone, so a program that is correct there has ordered a new
+// stream after the old one.
 
 #include <cstdint>
 #include <optional>

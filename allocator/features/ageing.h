@@ -6,6 +6,10 @@
 namespace repage {
 
 // The `release_after` setting: a thread that gives memory back to the driver once it has been idle for long.
+//
+// It does nothing during a capture that it can see, and never calls a MemPool's own allocator. Where a stream
+// may still use the memory, it waits for the device first. Under PyTorch it leaves pages that were mapped
+// before the latest capture for as long as any graph exists, since a replay may read a freed tensor.
 class Ageing {
  public:
   // `on_tick` must take the lock and call tick().

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a program tells the allocator about its streams. docs/streams.md has the rules.
+// What a program tells the allocator about its streams. docs/reference/embedding.md has the rules.
 
 #include "allocator/supply/section.h"
 

@@ -7,7 +7,7 @@
 
 namespace repage {
 
-// How much memory to hold, in handles of what size, and where blocks go. docs/policy.md gives the reasons.
+// How much memory to hold, in handles of what size, and where blocks go. docs/design/policy.md says why.
 //
 // Invariant: figures come in and decisions go out. It calls no driver and changes no block. `live` is always
 // the bytes that are live now, outside sleeping pools.

@@ -8,7 +8,17 @@ namespace repage {
 
 // Every number that was chosen by measurement, and a switch for each rule of the policy. None of them affects
 // safety. Users change the policy through Settings; this is for bench/policy, which shows what each rule
-// earns. docs/policy.md has the results.
+// earns. docs/design/policy.md gives the reasons.
+//
+// These alternatives look better than they are:
+// - Handles of 20 MiB save a quarter of the driver time, but some jobs then fail where expandable segments
+//   fit. Handles that grow with the card or the request are worse, since any small block can later pin one.
+// - Releasing every idle handle on a full card, as expandable segments do, fits no better and takes over four
+//   times the driver time there.
+// - Mapping retired addresses again without a driver call saves only an eighth of a warm loop's moves, and
+//   needs a second kind of free block.
+// - A heap for medium blocks, ranking idle handles by age, preferring low addresses and avoiding small
+//   remainders each move more pages.
 struct Tuning {
   // ---- Rules ----
 

@@ -15,6 +15,7 @@ using Token = std::array<unsigned char, 16>;
 // What a process needs in order to map another's block. For a plain segment that is CUDA's own IPC handle.
 // For paged memory it is a socket and a secret: the owner turns its handles into file descriptors only when
 // they are asked for.
+// The socket is in the abstract namespace, so this needs no pidfd_getfd, but does need one network namespace.
 struct Ticket {
   enum class Kind : uint64_t { kPaged = 0x3170676170'6572, kPlain = 0x316e6c7070'6572 };
 

@@ -36,7 +36,7 @@ class StreamTracker {
   ~StreamTracker();
 
   // While streams are separate, a fence proves too little, because a stream that we have never met may still
-  // read a freed block (docs/streams.md). Only a wait for the device then lets epochs pass.
+  // read a freed block (docs/design/streams.md). Only a wait for the device then lets epochs pass.
   void keep_separate(bool separate) { separate_ = separate; }
   bool separate() const { return separate_; }
   // Whether the program has promised to forget each stream before it destroys it. Without that promise, a

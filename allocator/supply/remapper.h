@@ -6,8 +6,8 @@
 namespace repage {
 
 // Puts pages under a request in a paged heap: it chooses a place, plans which idle handles move there and
-// which are created, has them mapped, and then brings the blocks in line. docs/design.md works one move
-// through.
+// which are created, has them mapped, and then brings the blocks in line. docs/design/allocator.md works one
+// move through.
 //
 // Invariant: all host memory is obtained before the driver calls, so nothing fails after them. It runs inside
 // a DriverScope.

@@ -1,3 +1,13 @@
+# The microbenchmarks of docs/reference/benchmarks.md (option REPAGE_BENCHMARKS). After scripts/setup:
+#
+#   cmake -B build -DCMAKE_PREFIX_PATH="$(echo $PWD/.venv/lib/python3*/site-packages)"   # finds torch
+#   cmake --build build --target repage_micro repage_micro_torch
+#   export LD_LIBRARY_PATH=build/simulator LD_PRELOAD=libcuda.so.1                       # not on a GPU
+#   build/bench/micro/repage_micro         # through the C interface
+#   build/bench/micro/repage_micro_torch   # through CUDAAllocator, beside PyTorch's two modes
+#
+# `per_operation` is the time of one call. For the stalls, run each case by itself, as root, under `chrt -r 1`
+# and with --benchmark_filter=hit_during/sleep (or nothing, wake, trim, shortage).
 find_package(benchmark REQUIRED)
 
 add_library(repage_micro_main STATIC main.cpp)

@@ -1,6 +1,11 @@
 """Sends the same requests to ONNX models on Repage and on ONNX Runtime's arena, on the simulated device.
 
-`scripts/serve --benchmark` builds what this needs, and runs it.
+`scripts/serve --benchmark` builds what this needs, and runs it. Streams finish late, and loading counts
+only in the peak. Under every allocator, a request that fails is run again alone.
+
+"Shrinkage" makes the arena free its unused regions after each run, and "exact" also sets
+`arena_extend_strategy` to `kSameAsRequested`. The simulator gives each cudaMalloc whole pages, whereas a real
+driver packs small ones together, so it overstates the peak of the second.
 """
 
 import argparse

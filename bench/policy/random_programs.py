@@ -2,7 +2,7 @@
 
 Run it in a checkout after scripts/setup, with PYTHONPATH=python:bench. Each seed gives five programs that
 keep small blocks among large ones, with sizes of their own. They are replayed on the simulated device, by the
-method of docs/benchmarks.md. After tuning on some seeds, take new ones.
+method of docs/reference/benchmarks.md. After tuning on some seeds, take new ones.
 """
 
 import argparse

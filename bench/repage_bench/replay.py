@@ -17,7 +17,7 @@ SOURCES = Path(__file__).resolve().parent / "cpp"
 REPLAY = _build.Target("replay", [SOURCES / "main.cpp", SOURCES / "intercept.cpp"], executable=True)
 
 Figures = dict[str, Any]
-"""What one run gave, under the names that docs/formats.md lists."""
+"""What one run gave, under the names that docs/reference/formats.md lists."""
 
 
 class Replayer:

@@ -41,7 +41,7 @@ _TOO_LARGE = ("activation_heavy", "prefill", "state_heavy", "weight_heavy")
 
 
 def survey(seed: int) -> list[Trial]:
-    """The trials behind the step times in docs/benchmarks.md, sized to take ten minutes on an H100."""
+    """The trials behind the step times in docs/reference/benchmarks.md. They need a card of 80 GB."""
     return [
         *(Trial(Job(name, 14, seed), seconds=40) for name in _ALSO_TIGHT),
         *(Trial(Job(name, 14, seed), cards=(), seconds=40) for name in _WITH_ROOM_ONLY),

@@ -1,4 +1,8 @@
-"""Turns one of PyTorch's memory snapshots into traces."""
+"""Turns one of PyTorch's memory snapshots into traces.
+
+A snapshot does not name the streams that used a block, so the block is freed where PyTorch saw them finish.
+Blocks that are older than the history are allocated first.
+"""
 
 from typing import IO
 

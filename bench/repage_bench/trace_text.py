@@ -1,4 +1,4 @@
-"""Reads the text format that `repage record` writes. docs/formats.md describes it."""
+"""Reads the text format that `repage record` writes. docs/reference/formats.md describes it."""
 
 from collections.abc import Callable, Iterable
 

@@ -25,7 +25,8 @@ inline namespace v1 {
 class MemoryResource {
  public:
   // `flags` go with every request. Libraries destroy their streams without telling a resource, so the default
-  // exempts them from the `lasting_streams` setting.
+  // exempts them from the `lasting_streams` setting. Each large free then records an event. To avoid that,
+  // set `lasting_streams:on` and pass 0.
   explicit MemoryResource(const Pool& pool, std::uint64_t flags = REPAGE_TRANSIENT_STREAM)
       : pool_(pool), flags_(flags) {}
 

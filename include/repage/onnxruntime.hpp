@@ -6,7 +6,8 @@
 //   repage::OnnxSession encoder(allocator.make_pool("encoder"), env, "encoder.onnx", options);
 //   repage::OnnxSession ranker(allocator.make_pool("ranker"), env, "ranker.onnx", options);
 //
-// This header needs the C++ interface of ONNX Runtime 1.23 or later, and the CUDA runtime.
+// This header needs the C++ interface of ONNX Runtime 1.23 or later, and the CUDA runtime. It is tested with
+// the headers of 1.24 and the libraries of onnxruntime-gpu 1.32.
 #pragma once
 
 #include <onnxruntime_cxx_api.h>
@@ -25,7 +26,11 @@ inline namespace v1 {
 //
 // `options` must name the CUDA provider on the pool's device. A stream that you give the session, in
 // `user_compute_stream` or in a run's options, must outlive it. There is no arena to shrink, so a run must
-// not set `memory.enable_memory_arena_shrinkage` for the GPU.
+// not set `memory.enable_memory_arena_shrinkage` for the GPU. `gpu_mem_limit` does nothing, so give the pool
+// a budget instead. `env` must not have a CUDA allocator of yours registered.
+//
+// Any number of threads may run a session. With `enable_cuda_graph`, the captured run's memory comes from a
+// graph pool that lasts as long as the session, is outside the budget of `pool`, and does not sleep.
 class OnnxSession : public Ort::Session {
  public:
   OnnxSession(const Pool& pool, Ort::Env& env, const char* model_path, const Ort::SessionOptions& options)

@@ -14,14 +14,18 @@
  * does fit. A live block never moves.
  *
  * Every function may be called from any thread. None lets an exception out, except repage_torch_alloc. A call
- * that fails changes nothing that the caller owns.
+ * that fails changes nothing that the caller owns. If the driver fails while pages are being mapped in a
+ * graph capture, requests that need new pages fail until the capture ends. What the driver refuses to take
+ * back is offered again later, except that repage_destroy and a failed import try twice and then leak it.
+ * Pool handles are checked, and never reused. Allocator and buffer handles are not checked.
  *
  * Repage sees a CUDA graph capture on the stream that a call names, and on streams that are known to last
  * (the `lasting_streams` setting). Beside any other capture, a call may wait for the device and unmap idle
  * pages, in the relaxed capture mode, and never fails with REPAGE_CAPTURING.
  *
  * Each struct starts with struct_size. Set that to the size of the struct, and zero the fields that you do
- * not use. Later versions only append fields, so a program keeps working with a newer library. */
+ * not use. Later versions only append fields, so a program keeps working with a newer library. An older
+ * library leaves statistics that it does not know at zero, and refuses an option that it does not know. */
 #ifndef REPAGE_REPAGE_H_
 #define REPAGE_REPAGE_H_
 
@@ -72,7 +76,9 @@ REPAGE_API const char* repage_last_error(void);
 /* An allocator manages memory on one device. Its pools (see below) divide that memory between users. */
 typedef struct repage_allocator repage_allocator;
 typedef struct repage_pool repage_pool;
-/* A CUstream or cudaStream_t. */
+/* A CUstream or cudaStream_t. NULL is the current context's default stream; pass cudaStreamPerThread for the
+ * per-thread one. A thread that frees a block of another thread's per-thread stream should use
+ * repage_free_on. */
 typedef void* repage_stream;
 
 typedef struct repage_options {
@@ -218,7 +224,8 @@ typedef struct repage_pool_limits {
 
 /* Replaces all of a pool's limits. NULL is the default pool. The minimum is mapped at once, and if it does
  * not fit, this fails and the old limits stay. A budget or cap below what the pool has already frees no
- * block: requests that need more fail until enough has been freed. */
+ * block: requests that need more fail until enough has been freed. A sleeping pool lends its minimum out, and
+ * wakes with all that it had, even if its cap was lowered meanwhile. */
 REPAGE_API repage_status repage_pool_set_limits(repage_allocator* allocator, repage_pool* pool,
                                                 const repage_pool_limits* limits);
 

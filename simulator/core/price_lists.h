@@ -1,4 +1,13 @@
-// The machines that CUDA_SIM_PRICES can name, written as that variable is (docs/simulator.md).
+// The machines that CUDA_SIM_PRICES can name, written as that variable is. It may also hold a list,
+// such as "device 2 29 2 38 34 23  66 58 4 76 68 46  memory_query 20". Each word is followed by numbers:
+//
+//   device, host  For two or more handle sizes, in rising order: the MiB, then the microseconds of create,
+//                 map, set access, unmap and release.
+//   pinned        For two or more sizes: the MiB, then the microseconds of allocating and freeing.
+//   memory_query  The microseconds of cuMemGetInfo.
+//
+// Prices between two sizes lie on a straight line, and what a list leaves out keeps the H100's price.
+// cuMemAlloc costs create, map and set access, and cuMemFree costs unmap and release.
 #pragma once
 
 namespace sim {

@@ -73,7 +73,7 @@ class Prices {
       std::vector<double> numbers;
       for (double number = 0; words >> number;) numbers.push_back(number);
       if (std::ranges::any_of(numbers, [](double number) { return number < 0; }) || !replace(name, numbers)) {
-        die("CUDA_SIM_PRICES must be h100, published or a price list as in docs/simulator.md, not " + text);
+        die("CUDA_SIM_PRICES must be h100, published or a price list as in price_lists.h, not " + text);
       }
     }
   }

@@ -1,4 +1,4 @@
-// The cost model of docs/simulator.md. Each function adds a call's price to the modelled time.
+// The cost model of docs/design/simulator.md. Each function adds a call's price to the modelled time.
 #pragma once
 
 #include "simulator/core/physical.h"

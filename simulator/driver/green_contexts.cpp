@@ -1,5 +1,14 @@
 // Driver calls that divide a device's multiprocessors, and make green contexts from the shares. The calls on
 // their streams are in streams.cpp.
+//
+// - A green context has its own null stream, which can be captured. None of its streams waits implicitly for
+//   any other, and CU_STREAM_PER_THREAD is refused.
+// - Its memory and events belong to the primary context, and outlive it.
+// - cuCtxSynchronize of the primary context covers its green contexts, and that of a green context only
+//   itself. cuMemFree and cuMemFreeHost wait for them all.
+// - When it is destroyed, its work goes on and is not known to be complete. Its streams answer
+//   CUDA_ERROR_CONTEXT_IS_DESTROYED for good.
+// - CUDA forbids it to be current in two threads at once, but the simulator lets that pass.
 #include <algorithm>
 #include <cstring>
 #include <span>

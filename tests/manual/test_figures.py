@@ -1,11 +1,12 @@
-"""Repage's figures in docs/benchmarks.md are those of this code, and the README repeats them faithfully.
+"""Repage's figures in docs/reference/benchmarks.md are those of this code, and the README sums them up truly.
 
-They are deterministic. After a change of policy, run `repage bench` and put its figures in both pages.
+The replays are deterministic. After a change of policy, run `repage bench` and put its figures in that page.
 """
 
 import json
 import lzma
 import re
+import runpy
 import subprocess
 from pathlib import Path
 from statistics import geometric_mean
@@ -17,7 +18,7 @@ from repage_bench.devices import GIB
 from repage_bench.trace import ALLOCATE
 
 ROOT = Path(__file__).parents[2]
-BENCHMARKS = (ROOT / "docs/benchmarks.md").read_text()
+BENCHMARKS = (ROOT / "docs/reference/benchmarks.md").read_text()
 
 
 def row(page, label):
@@ -66,27 +67,23 @@ def test_a_patterns_row(name, tmp_path):
     assert [f"{roomy['driver_ms']:,.0f}"] == times
 
 
-@pytest.mark.parametrize(
-    ("in_readme", "in_benchmarks"),
-    [
-        ("Smallest card that completes, over peak live bytes", "Smallest card over peak live, mean"),
-        ("Memory held with room to spare, over peak live", "Held with room, on one stream: geometric mean"),
-        ("Driver ms with room to spare", "Driver ms with room, total"),
-        ("Driver ms on a card of 1.03 times peak live", "Driver ms there, on those that both complete"),
-    ],
-)
-def test_the_readme_repeats_the_benchmarks(in_readme, in_benchmarks):
-    held_out, real, nine, _ = row(BENCHMARKS, in_benchmarks)
-    assert row((ROOT / "README.md").read_text(), in_readme) == [held_out, real, nine]
-
-
-@pytest.mark.parametrize(
-    ("in_readme", "table"),
-    [("With room to spare", "With room"), ("On a card of 1.03 or 1.05 times peak live", "On a tight card")],
-)
-def test_the_readme_sums_up_the_step_times(in_readme, table):
+def mean_step_time(table):
+    """Repage's over that of expandable segments, for the programs that both finished."""
     rows = BENCHMARKS.partition(f"| {table} | Repage | Expandable segments |")[2].partition("\n\n")[0]
     pairs = re.findall(r"^\| \w+ \| ([\d.]+) \| ([\d.]+) \|", rows, re.MULTILINE)
-    ratios = [float(ours) / float(theirs) for ours, theirs in pairs]
-    figures = [len(ratios), *(f"{sum_up(ratios):.2f}" for sum_up in (geometric_mean, min, max))]
-    assert row((ROOT / "README.md").read_text(), in_readme) == [[str(figure)] for figure in figures]
+    return f"{geometric_mean(float(ours) / float(theirs) for ours, theirs in pairs):.2f}"
+
+
+def test_the_readme_sums_up_the_step_times():
+    readme = (ROOT / "README.md").read_text()
+    assert f"[{mean_step_time('On a tight card')} times as long]" in readme
+    assert f"{mean_step_time('With room')} times with ample room" in readme
+
+
+def test_the_readmes_picture_shows_the_table(tmp_path):
+    script = runpy.run_path(ROOT / "scripts/draw_tight_card.py")
+    script["draw"](script["table"](), tmp_path / "new.png")
+    for picture in (tmp_path / "new.png", ROOT / "docs/tight_card.png"):
+        assert json.dumps(script["table"]()).encode() in picture.read_bytes(), (
+            "run scripts/draw_tight_card.py"
+        )

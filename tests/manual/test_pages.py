@@ -1,17 +1,15 @@
-"""The manual's links lead somewhere, and the examples that open its pages print what they say."""
+"""The manual's links lead somewhere, and so do the mentions of its pages in the code."""
 
 import re
-import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from repage import _cli
+
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def prose(page):
@@ -35,32 +33,24 @@ def test_every_link_leads_to_a_file_or_heading():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name}" not in readme] == []
+    assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)}" not in readme] == []
 
 
-@pytest.fixture
-def scripts(tmp_path):
-    (tmp_path / "gaps.py").write_text(blocks("docs/train.md", "python")[0])
-    (tmp_path / "leak.py").write_text(blocks("docs/diagnose.md", "python")[0])
-    return tmp_path
+def test_the_code_names_only_pages_that_exist():
+    folders = "allocator bench examples include python scripts simulator tests torch_plugin"
+    search = ["grep", "-rIoE", r"\bdocs/[a-z_/-]+\.md", "--exclude-dir=native", *folders.split()]
+    mentions = subprocess.run(search, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
+    assert [mention for mention in mentions if not (ROOT / mention.partition(":")[2]).exists()] == []
 
 
-@pytest.mark.parametrize(("page", "simulated"), [("train", True), ("diagnose", True), ("measure", False)])
-def test_the_opening_example_prints_what_the_page_says(run_repage, scripts, page, simulated):
-    printed = ""
-    for line in blocks(f"docs/{page}.md", "console")[0].splitlines():
-        if line.startswith("$ repage "):
-            done = run_repage(*shlex.split(line)[2:], cwd=scripts, check=False, simulated=simulated)
-            printed = done.stdout + done.stderr
-        else:
-            assert line.removesuffix("[...]") in printed
-
-
-def test_pytorchs_allocator_fails_on_the_first_example(run_python, scripts):
-    error = run_python(scripts / "gaps.py", check=False).stderr
-    assert "4.88 GiB is reserved by PyTorch but unallocated" in error
-
-
-def test_the_example_of_sleep_frees_both_regions(run_python):
-    example = blocks("docs/train.md", "python")[-1]
-    assert run_python(example).stdout == f"{256 + 4096} MiB are free for the trainer\n"
+def test_every_command_and_option_exists(capsys):
+    """That covers those in sentences and tables, and in the examples that cannot be run."""
+    manual = "\n".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
+    options = {}
+    for command, rest in re.findall(r"(?:`|^|\$ )repage ([a-z]+)([^`\n]*)", manual, re.MULTILINE):
+        own = re.split(r"\.py|torchrun|accelerate| #", rest)[0]  # what follows is the job's
+        options.setdefault(command, set()).update(re.findall(r" (--?[a-z][a-z-]*)", own))
+    for command, named in options.items():
+        with pytest.raises(SystemExit, match="0"):
+            _cli.main([command, "--help"])
+        assert named <= set(re.findall(r"--?[a-z][a-z-]*", capsys.readouterr().out)), command

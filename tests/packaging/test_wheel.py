@@ -133,6 +133,15 @@ def test_the_doctor_is_content(installed, device):
     assert "serves tensors" in installed("repage", "doctor", **device).stdout
 
 
+def test_pip_removes_all_that_it_installed_as_the_readme_says(wheel, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    python = tmp_path / "bin/python"
+    pip("--python", python, "install", "--no-deps", wheel)
+    run(tmp_path / "bin/repage", "run", "--help", env={"REPAGE": "1"})
+    pip("--python", python, "uninstall", "-y", "repage")
+    assert list(tmp_path.rglob("repage*")) == []
+
+
 def test_a_job_is_recorded_and_replayed_at_the_prices_of_a_check(installed):
     """One of the checks needs PyTorch's own allocator, which the variable must not replace."""
     chosen = ["-k", "latency.device_pages", "-k", "wait_for_kernels", "-k", "plain_memory_with"]

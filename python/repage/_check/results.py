@@ -1,4 +1,4 @@
-"""The JSON that `repage check` and scripts/gpu-checks write. docs/gpu-checks.md describes it."""
+"""The JSON that `repage check` and scripts/gpu-checks write. docs/reference/gpu-checks.md describes it."""
 
 import platform
 import re

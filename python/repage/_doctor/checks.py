@@ -159,7 +159,7 @@ def _adapter(torch: Torch, devices: list[Device]) -> Iterator[Finding]:
 
 def _workspaces(trial: workspaces.Trial) -> Iterator[Finding]:
     for library, (harm, precaution) in _UNRECOGNISED.items():
-        fix = f"use a version of torch that docs/install.md lists, or {precaution}"
+        fix = f"use a version of torch that docs/reference/install.md lists, or {precaution}"
         if library not in trial.recognised:
             text = f"Whether its workspaces are recognised could not be tested ({trial.failure})."
             yield Finding("warning", library, text, fix)

@@ -3,6 +3,11 @@
  * Every call is thread safe. A `stream` is a CUstream; null means the current context's null stream.
  * Calls that return `int` give a CUresult. A `call` is a driver function's base name, such as "cuMemMap";
  * null means every kind, and an unknown name aborts. Runtime calls count as the driver calls beneath them.
+ *
+ * A new stream always gets the handle that was destroyed last, with a new id and none of the old stream's
+ * order, to catch an allocator that confuses the two. Asking a capturing stream for its id invalidates the
+ * capture, as on an H100. The CPU faults on host pages until cuMemSetAccess grants it access. Without `data`,
+ * only copies and memsets of up to 1 MiB carry bytes, so the simulator takes almost no RAM.
  */
 #ifndef SIMULATOR_CONTROL_H_
 #define SIMULATOR_CONTROL_H_
@@ -103,7 +108,7 @@ void sim_clear_violations(void);
 /* ---- Counters ---- */
 
 typedef struct sim_counters {
-  double modelled_us;    /* Driver time by the model in docs/simulator.md. */
+  double modelled_us;    /* Driver time by the model in docs/design/simulator.md. */
   uint64_t device_syncs; /* cuCtxSynchronize, and the waits inside cuMemFree and cuMemFreeHost. */
   uint64_t stream_syncs; /* cuStreamSynchronize. */
   uint64_t event_syncs;  /* cuEventSynchronize. */

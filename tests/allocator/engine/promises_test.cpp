@@ -1,4 +1,4 @@
-// Seeded mixes of limits, host pages, sleep and trims, against what docs/embedding.md promises of them.
+// Seeded mixes of limits, host pages, sleep and trims, against what repage.h promises of them.
 
 #include <random>
 

@@ -1,4 +1,4 @@
-// The guarantee of docs/policy.md: whatever a program does, a live block strands less than two handles.
+// The guarantee of docs/design/policy.md: in any program, a live block strands less than two handles.
 
 #include <random>
 

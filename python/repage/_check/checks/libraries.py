@@ -1,7 +1,9 @@
 """FSDP and Transformers' offloaded KV cache give the same bits on Repage, beside a prefetcher.
 
 Each program frees blocks that the main stream has yet to read, and
-uploads on another stream while a slow kernel holds those reads back.
+uploads on another stream while a slow kernel holds those reads back. An upload that landed on such a block
+would change the results. A check also fails if, under PyTorch's allocator, no upload ends before that kernel
+does, since equal results would then prove nothing.
 """
 
 import ctypes

@@ -3,6 +3,9 @@
 Every check is rehearsed at the sizes that it has on a GPU, since the allocator's decisions depend on them. A
 check that fills gigabytes with known bytes would take as much RAM, so it uses `sized`, and is rehearsed
 twice: at small sizes with its bytes, and at its real sizes without them.
+
+A check that would have compared computed values is shown as "in part". What the simulator lacks is replaced:
+NCCL by Gloo, the kernels of `torch.compile` by its `cudagraphs` backend, a slow kernel by a parked stream.
 """
 
 import enum
