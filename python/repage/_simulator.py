@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from repage import _paths
 from repage._faults import Fault
 
-_SCHEDULES = ("idle", "late", "manual")
+_SCHEDULES = ("idle", "late", "manual", "timed")
 _VMM = ("works", "absent", "lying")
 _VIOLATIONS = (
     "any",
@@ -132,6 +132,18 @@ class Backing(ctypes.Structure):
     ]
 
 
+class Clock(ctypes.Structure):
+    """`sim_clock`."""
+
+    _fields_: ClassVar = [
+        *((name, c_double) for name in ("host_us", "waited_us", "computing_us")),
+        *(
+            (name, c_uint64)
+            for name in ("copied_to_card", "copied_to_host", "read_on_host", "written_on_host", "kernels")
+        ),
+    ]
+
+
 @functools.cache
 def _function(name: str, result: Any, *arguments: Any) -> Any:
     # Only a preloaded simulator will do: loading one now would not be the device that torch is using.
@@ -186,7 +198,7 @@ def backing(address: int) -> Backing:
 
 
 def set_schedule(schedule: str, seed: int = 0) -> None:
-    """Chooses when work finishes: "idle", "late" or "manual"."""
+    """Chooses when work finishes: "idle", "late", "manual" or "timed"."""
     _function("set_schedule", None, c_int, c_uint64)(_SCHEDULES.index(schedule), seed)
 
 
@@ -218,6 +230,28 @@ def launch_write(stream: int, address: int, size: int, pattern: int = 0) -> None
 def launch_read(stream: int, address: int, size: int, pattern: int = 0) -> None:
     """Launches a kernel that reads a range and, in data mode, checks its pattern."""
     _on_stream("launch_read", stream, address, size, pattern)
+
+
+def clock() -> Clock:
+    """The modelled time of the "timed" schedule, and the bytes that have crossed the bus."""
+    return _function("read_clock", Clock)()
+
+
+def charge_host(us: float) -> None:
+    """Lets the host work for so many modelled microseconds."""
+    _function("charge_host", None, c_double)(us)
+
+
+def charge_kernel(stream: int, us: float, host_read: int = 0, host_written: int = 0) -> None:
+    """Queues so many microseconds of computing, during which these bytes cross the bus."""
+    charge = _function("charge_kernel", c_int, c_void_p, c_double, c_uint64, c_uint64)
+    if error := charge(stream, us, host_read, host_written):
+        raise RuntimeError(f"sim_charge_kernel failed with CUDA error {error}")
+
+
+def bytes_on_host(address: int, size: int) -> int:
+    """How much of a range is on host pages."""
+    return _function("bytes_on_host", c_uint64, c_uint64, c_uint64)(address, size)
 
 
 def violations(kind: str = "any") -> int:

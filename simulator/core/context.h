@@ -38,7 +38,8 @@ struct Event {
   unsigned flags = 0;
   Mark mark;
   int64_t recorded_at = 0;
-  std::shared_ptr<Capture> capture;  // Set if it was last recorded in a capture, as node `node`.
+  std::shared_ptr<double> reached_us;  // Under the timed schedule: when its stream got there.
+  std::shared_ptr<Capture> capture;    // Set if it was last recorded in a capture, as node `node`.
   size_t node = 0;
 };
 

@@ -24,7 +24,7 @@ constexpr std::array kSettings{
     Setting{"CUDA_SIM_CAPACITY", &sim_config::capacity, 80 * kGiB, kAny},
     Setting{"CUDA_SIM_DEVICES", &sim_config::devices, 1, kMaxDevices},
     Setting{"CUDA_SIM_DATA", &sim_config::data, 0, 1},
-    Setting{"CUDA_SIM_SCHEDULE", &sim_config::schedule, SIM_SCHEDULE_IDLE, SIM_SCHEDULE_MANUAL},
+    Setting{"CUDA_SIM_SCHEDULE", &sim_config::schedule, SIM_SCHEDULE_IDLE, SIM_SCHEDULE_TIMED},
     Setting{"CUDA_SIM_SEED", &sim_config::seed, 0, kAny},
     Setting{"CUDA_SIM_COLLECT", &sim_config::collect, 0, 1},
     Setting{"CUDA_SIM_DEADLOCK_MS", &sim_config::deadlock_ms, 20'000, INT32_MAX},

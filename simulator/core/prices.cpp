@@ -7,6 +7,7 @@
 
 #include "simulator/core/machine.h"
 #include "simulator/core/price_lists.h"
+#include "simulator/core/timeline.h"
 
 namespace sim {
 namespace {
@@ -88,15 +89,20 @@ class Prices {
   }
 };
 
+void pay(double us) {
+  counters().modelled_us += us;
+  the<Timeline>().spend(us);
+}
+
 }  // namespace
 
 void charge(Cost cost, const Label& handle) {
   const PriceTable& table = handle.device == kHost ? the<Prices>().host : the<Prices>().device;
-  counters().modelled_us += table.of(static_cast<size_t>(cost), handle.size);
+  pay(table.of(static_cast<size_t>(cost), handle.size));
 }
 
-void charge_for_pinned(uint64_t size) { counters().modelled_us += the<Prices>().pinned.of(0, size); }
+void charge_for_pinned(uint64_t size) { pay(the<Prices>().pinned.of(0, size)); }
 
-void charge_for_memory_query() { counters().modelled_us += the<Prices>().memory_query; }
+void charge_for_memory_query() { pay(the<Prices>().memory_query); }
 
 }  // namespace sim

@@ -1,5 +1,6 @@
 #include "simulator/core/scheduler.h"
 
+#include <limits>
 #include <thread>
 
 #include "simulator/core/machine.h"
@@ -9,12 +10,22 @@ namespace {
 
 // Like a real launch queue, this bounds how far the host can run ahead.
 constexpr uint64_t kQueueDepth = 1024;
+// A kernel and its sim_charge_kernel are two operations.
+constexpr uint64_t kTimedQueueDepth = 2 * kQueueDepth;
+constexpr int kPollsOfAWait = 8;
+
+bool timed() { return config().schedule == SIM_SCHEDULE_TIMED; }
 
 }  // namespace
 
 Scheduler::Scheduler() : random_(config().seed) {}
 
 void Scheduler::enqueue(Stream& stream, Operation operation) {
+  if (timed()) {
+    polls_.clear();
+    catch_up();
+    if (stream.queue.size() >= kTimedQueueDepth) drive({stream.shared_from_this(), stream.completed + 1});
+  }
   ++stream.submitted;
   ++operations_;
   const bool idle = config().schedule == SIM_SCHEDULE_IDLE;
@@ -44,6 +55,10 @@ void Scheduler::enqueue_wait(Stream& stream, const Mark& mark) {
 }
 
 void Scheduler::tick() {
+  if (timed()) {
+    the<Timeline>().spend(Timeline::kCallUs);
+    return catch_up();
+  }
   if (busy_.empty() || config().schedule != SIM_SCHEDULE_LATE || draw(4) != 0) return;
   const StreamRef stream = busy_[draw(busy_.size())];
   const uint64_t steps = 1 + draw(1 + stream->queue.size() / 2);
@@ -51,6 +66,7 @@ void Scheduler::tick() {
 }
 
 bool Scheduler::drive(const Point& point) {
+  if (timed()) return drive_in_time(point);
   while (!point.completed()) {
     if (!step(*point.stream)) return false;
   }
@@ -59,6 +75,18 @@ bool Scheduler::drive(const Point& point) {
 
 void Scheduler::drive_all() {
   for (const StreamRef& stream : std::vector(busy_)) drive(stream->end());
+}
+
+bool Scheduler::poll(const Point& point) {
+  if (timed() && !point.completed() && ++polls_[{point.stream->id, point.ticket}] >= kPollsOfAWait)
+    drive(point);
+  return point.completed();
+}
+
+void Scheduler::catch_up() {
+  if (!timed()) return;
+  while (step_in_time(the<Timeline>().host_us())) continue;
+  the<Timeline>().idle();
 }
 
 void Scheduler::wait(const Point& point) {
@@ -81,12 +109,14 @@ void Scheduler::reset() {
   changed_.wait(the<Machine>().mutex, [&] { return host_functions_ == 0; });
   for (const StreamRef& stream : busy_) stream->queue.clear();
   busy_.clear();
+  polls_.clear();
+  the<Timeline>() = {};
 }
 
 bool Scheduler::step(Stream& stream) {
   if (stream.in_host_function || stream.parked_at == stream.completed) return false;
   const Operation& operation = stream.queue.front();
-  if (!drive(operation.awaited)) return false;
+  if (!operation.awaited.completed() && !drive(operation.awaited)) return false;
   if (operation.host_function) {
     start_host_function(stream);
     return false;
@@ -94,6 +124,29 @@ bool Scheduler::step(Stream& stream) {
   if (operation.effect) operation.effect();
   complete_head(stream);
   return true;
+}
+
+// Ends one operation, or one part of one. False if none can end by `limit_us`.
+bool Scheduler::step_in_time(double limit_us) {
+  std::vector<Effort*> running;
+  for (const StreamRef& stream : busy_) {
+    Operation& head = stream->queue.front();
+    if (stream->in_host_function || stream->parked_at == stream->completed || !head.awaited.completed())
+      continue;
+    if (head.effort.done()) {
+      step(*StreamRef(stream));  // The copy outlives its place in `busy_`.
+      return true;
+    }
+    running.push_back(&head.effort);
+  }
+  return !running.empty() && the<Timeline>().run(running, limit_us);
+}
+
+bool Scheduler::drive_in_time(const Point& point) {
+  catch_up();
+  while (!point.completed() && step_in_time(std::numeric_limits<double>::infinity())) continue;
+  the<Timeline>().end_wait();
+  return point.completed();
 }
 
 void Scheduler::complete_head(Stream& stream) {

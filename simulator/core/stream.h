@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "simulator/core/base.h"
+#include "simulator/core/timeline.h"
 
 namespace sim {
 
@@ -56,6 +57,7 @@ struct Operation {
   Point awaited;
   std::function<void()> effect;         // Runs under the lock.
   std::function<void()> host_function;  // Runs on a thread of its own, since it may block.
+  Effort effort{};
 };
 
 struct Stream : std::enable_shared_from_this<Stream> {

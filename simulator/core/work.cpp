@@ -74,8 +74,9 @@ bool admit(const Work& work, const Use& use, const Point& user, View* view) {
 }  // namespace
 
 void launch(Stream& stream, const Work& work) {
+  the<Timeline>().spend(Timeline::kQueueUs);
   Contexts::order_implicitly(stream);
-  Operation operation{{}, {}, work.host_function};
+  Operation operation{{}, {}, work.host_function, work.effort};
   std::vector<View> views(work.effect ? work.uses.size() : 0);
   bool admitted = true;
   if (!work.uses.empty()) {

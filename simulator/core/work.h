@@ -27,6 +27,7 @@ struct Work {
   std::function<void(const std::vector<View>&)> effect{};  // Gets a view of each use.
   std::function<void()> host_function{};
   bool is_copy_or_memset = false;  // Then no use may span both host and device pages.
+  Effort effort{};
 };
 
 // Queues the work, even on a capturing stream; see `submit`.

@@ -1,8 +1,9 @@
-// The calls of simulator/control.h. They are not driver calls: none is counted, fails on demand or lets time
-// pass.
+// The calls of simulator/control.h. They are not driver calls: none is counted, fails on demand or takes the
+// host's time.
 #include "simulator/control.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "simulator/core/address_space.h"
@@ -69,6 +70,8 @@ const char* keep_text(const std::string& text) {
   kept[text.copy(kept.data(), kept.size() - 1)] = '\0';
   return kept.data();
 }
+
+bool is_duration(double us) { return std::isfinite(us) && us >= 0; }
 
 int checked_device(int device) {
   if (device < 0 || device >= kMaxDevices) die("there is no device " + std::to_string(device));
@@ -145,6 +148,44 @@ SIM_EXPORT int sim_launch_write(void* stream, uint64_t address, uint64_t size, u
 
 SIM_EXPORT int sim_launch_read(void* stream, uint64_t address, uint64_t size, uint64_t pattern) {
   return launch_test_kernel(stream, {address, size, Use::Mode::kRead}, pattern);
+}
+
+SIM_EXPORT sim_clock sim_read_clock() {
+  return locked([](Machine& machine) {
+    the<Scheduler>().catch_up();
+    sim_clock clock = the<Timeline>().totals();
+    clock.kernels = machine.counters.kernels;
+    return clock;
+  });
+}
+
+SIM_EXPORT void sim_charge_host(double us) {
+  if (!is_duration(us)) die("the host cannot work for " + std::to_string(us) + " microseconds");
+  locked([&](Machine&) { the<Timeline>().spend(us); });
+}
+
+SIM_EXPORT int sim_charge_kernel(void* handle, double us, uint64_t host_read, uint64_t host_written) {
+  return on_stream(handle, [&](Stream& stream) {
+    require(is_duration(us));
+    const Effort effort = the<Timeline>().kernel(us, host_read, host_written);
+    if (stream.capture) return the<Captures>().submit(stream, {.effort = effort});
+    the<Scheduler>().enqueue(stream, {{}, {}, {}, effort});
+  });
+}
+
+SIM_EXPORT uint64_t sim_bytes_on_host(uint64_t address, uint64_t size) {
+  return locked([&](Machine&) {
+    const auto& mappings = the<AddressSpace>().mappings;
+    uint64_t found = 0;
+    auto entry = mappings.upper_bound(address);
+    if (entry != mappings.begin()) --entry;
+    for (; entry != mappings.end() && entry->first < address + size; ++entry) {
+      const uint64_t from = std::max(entry->first, address);
+      const uint64_t to = std::min(entry->first + entry->second.size, address + size);
+      if (from < to && entry->second.physical->label.device == kHost) found += to - from;
+    }
+    return found;
+  });
 }
 
 SIM_EXPORT uint64_t sim_violations(int kind) {

@@ -25,6 +25,12 @@ struct End {
   std::optional<int> device{};
 
   Use use(uint64_t size, Use::Mode mode) const { return {address, size, mode, true, device}; }
+
+  Place place() const {
+    if (kind != Kind::kDevice) return kind == Kind::kPinned ? Place::kPinned : Place::kPageable;
+    const auto* entry = holding(the<AddressSpace>().mappings, address);
+    return entry != nullptr && entry->second.physical->label.device == kHost ? Place::kPinned : Place::kCard;
+  }
 };
 
 // An address that the driver does not know is what the call says it is.
@@ -49,6 +55,7 @@ Work copy_work(const End& to, const End& from, uint64_t size, bool stage) {
   Work work{.name = "a copy", .is_copy_or_memset = true};
   if (to.kind == End::Kind::kDevice) work.uses.push_back(to.use(size, Use::Mode::kWrite));
   if (from.kind == End::Kind::kDevice) work.uses.push_back(from.use(size, Use::Mode::kRead));
+  work.effort = the<Timeline>().copy(to.place(), from.place(), size);
   void* target = to_pointer(to.address);
   const char* source = to_pointer<const char*>(from.address);
 
@@ -108,6 +115,7 @@ void fill(uint64_t address, uint32_t word, uint64_t size, CUstream handle) {
   };
   Work work{"a memset", {{address, size, Use::Mode::kWrite}}, zero_first};
   work.is_copy_or_memset = true;
+  work.effort = the<Timeline>().fill(device_end(address).place(), size);
   if (device_end(address).kind == End::Kind::kPinned) {
     work.uses.clear();
     work.effect = [=](const Views&) { repeat(to_pointer<uint8_t*>(address), size); };

@@ -26,6 +26,13 @@ const Event& event_to_await(CUevent handle) {
   return event;
 }
 
+// The work of recording an event.
+Work stamp(Event& event) {
+  event.reached_us = config().schedule == SIM_SCHEDULE_TIMED ? std::make_shared<double>() : nullptr;
+  if (!event.reached_us) return {};
+  return {.effect = [us = event.reached_us](const std::vector<View>&) { *us = the<Timeline>().device_us(); }};
+}
+
 }  // namespace
 
 SIM_EXPORT CUresult cuEventCreate(CUevent* handle, unsigned flags) {
@@ -48,7 +55,7 @@ SIM_EXPORT CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     Stream& stream = the<Contexts>().stream(stream_handle);
     require(event.context == &stream.context->owner(), CUDA_ERROR_INVALID_HANDLE);
     if (the<Captures>().record(stream, event)) return;
-    launch(stream, {});
+    launch(stream, stamp(event));
     event.capture = nullptr;
     event.mark = stream.mark();
     if ((event.flags & CU_EVENT_DISABLE_TIMING) == 0) event.recorded_at = the<Scheduler>().operations();
@@ -61,7 +68,7 @@ SIM_EXPORT CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
 SIM_EXPORT CUresult cuEventQuery(CUevent handle) {
   return enter("cuEventQuery", [&] {
     const Mark& mark = event_to_await(handle).mark;
-    if (!mark.point.completed()) return CUDA_ERROR_NOT_READY;
+    if (!the<Scheduler>().poll(mark.point)) return CUDA_ERROR_NOT_READY;
     mark.learn();
     return CUDA_SUCCESS;
   });
@@ -76,15 +83,18 @@ SIM_EXPORT CUresult cuEventSynchronize(CUevent handle) {
   });
 }
 
-// Each operation of any stream counts as a microsecond, so that a program which chooses by timing is
-// repeatable.
+// Without the timed schedule, each operation of any stream counts as a microsecond, so that a program which
+// chooses by timing is repeatable.
 SIM_EXPORT CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start_handle, CUevent end_handle) {
   return enter("cuEventElapsedTime", [&] {
     const Event& start = event_to_await(start_handle);
     const Event& end = event_to_await(end_handle);
     require(start.recorded_at != 0 && end.recorded_at != 0, CUDA_ERROR_INVALID_HANDLE);
     if (!start.mark.point.completed() || !end.mark.point.completed()) return CUDA_ERROR_NOT_READY;
-    out(milliseconds) = static_cast<float>(end.recorded_at - start.recorded_at) / 1000;
+    const double us = start.reached_us && end.reached_us
+                          ? *end.reached_us - *start.reached_us
+                          : static_cast<double>(end.recorded_at - start.recorded_at);
+    out(milliseconds) = static_cast<float>(us) / 1000;
     return CUDA_SUCCESS;
   });
 }

@@ -55,7 +55,7 @@ SIM_EXPORT CUresult cuStreamDestroy_v2(CUstream handle) {
 SIM_EXPORT CUresult cuStreamQuery(CUstream handle) {
   return enter("cuStreamQuery", [&] {
     const Mark mark = mark_to_await(handle);
-    if (!mark.point.completed()) return CUDA_ERROR_NOT_READY;
+    if (!the<Scheduler>().poll(mark.point)) return CUDA_ERROR_NOT_READY;
     mark.learn();
     return CUDA_SUCCESS;
   });

@@ -22,9 +22,10 @@ extern "C" {
 /* ---- Set-up ---- */
 
 enum sim_schedule {
-  SIM_SCHEDULE_IDLE,  /* Work finishes as soon as it can. */
-  SIM_SCHEDULE_LATE,  /* Work finishes in a seeded order, as the program makes calls and polls. */
-  SIM_SCHEDULE_MANUAL /* Work finishes only in sim_advance, sim_finish_all or a synchronisation. */
+  SIM_SCHEDULE_IDLE,   /* Work finishes as soon as it can. */
+  SIM_SCHEDULE_LATE,   /* Work finishes in a seeded order, as the program makes calls and polls. */
+  SIM_SCHEDULE_MANUAL, /* Work finishes only in sim_advance, sim_finish_all or a synchronisation. */
+  SIM_SCHEDULE_TIMED   /* Work finishes when it would on an H100, by the modelled clock below. */
 };
 
 enum sim_vmm {
@@ -86,6 +87,31 @@ int sim_unpark(void* stream);
  * Pattern 0 leaves the bytes alone. Both can be captured. */
 int sim_launch_write(void* stream, uint64_t address, uint64_t size, uint64_t pattern);
 int sim_launch_read(void* stream, uint64_t address, uint64_t size, uint64_t pattern);
+
+/* ---- The modelled clock ---- */
+
+/* Under SIM_SCHEDULE_TIMED, driver calls and waits take the host's time, copies and memsets take the bus's or
+ * the card's, and events measure that time. The simulator cannot tell what a kernel does, so one takes no
+ * time until sim_charge_kernel says how much. All threads share one clock, and all devices one card and one
+ * bus. */
+typedef struct sim_clock {
+  double host_us;          /* The present. */
+  double waited_us;        /* The part of it in which the host waited for the device. */
+  double computing_us;     /* The part in which a kernel computed, and did not only wait for the bus. */
+  uint64_t copied_to_card; /* Bytes, counted as they are queued. */
+  uint64_t copied_to_host;
+  uint64_t read_on_host;    /* By kernels. */
+  uint64_t written_on_host; /* By kernels and memsets. */
+  uint64_t kernels;         /* As in sim_counters, which is slower to read. */
+} sim_clock;
+
+sim_clock sim_read_clock(void);
+/* Lets the host work for so long. */
+void sim_charge_host(double us);
+/* Queues `us` of computing, during which these bytes cross the bus. It ends when both have. */
+int sim_charge_kernel(void* stream, double us, uint64_t host_read, uint64_t host_written);
+/* How many bytes of a range are on host pages. */
+uint64_t sim_bytes_on_host(uint64_t address, uint64_t size);
 
 /* ---- Violations ---- */
 
