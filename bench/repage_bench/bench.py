@@ -14,6 +14,7 @@ from repage._faults import Fault
 from repage_bench import devices, live, patterns, prices, programs, progress, report, step_time, trace_file
 from repage_bench.layout import Layout
 from repage_bench.measure import LAG, TIGHT, Method, measure
+from repage_bench.paging import command as paging
 from repage_bench.replay import Figures, allocators, replayer
 from repage_bench.trace import Trace
 
@@ -48,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"streams finish their work N operations late; with 0 they are always idle (default: {LAG})",
     )
     devices.add_argument(
-        parser, "simulated, since a replay fills the card; for --step-time, the GPU if there is one"
+        parser,
+        "simulated, since a replay fills the card; for --step-time and --paging, the GPU if there is one",
     )
     add(
         "--prices",
@@ -88,9 +90,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--survey", action="store_true", help="run a fixed choice of programs and cards, in about ten minutes"
     )
+    paging.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if paging.is_chosen(arguments):
+        return paging.run(arguments)
     subjects = [*arguments.subjects, *(programs.HELD_OUT if arguments.held_out else ())]
     subjects += patterns.PATTERNS if arguments.patterns else ()
     _refuse_options_that_do_not_apply(arguments, subjects)

@@ -14,6 +14,7 @@ from repage import _paths, _toolchain
 from repage._faults import Fault
 from repage_bench import progress, step_tables, tables, targets
 from repage_bench.devices import Device
+from repage_bench.paging import tables as paging_tables
 from repage_bench.prices import MACHINES, Prices
 from repage_bench.replay import Figures
 
@@ -83,6 +84,10 @@ class Output:
 def markdown(results: Figures) -> Iterator[str]:
     if results["traces"] or results["programs"]:
         yield from _runs(results)
+    if "paging" in results:
+        yield from paging_tables.markdown(results["paging"])
+    if "validation" in results:
+        yield from paging_tables.validation(results["validation"])
     if results["layouts"]:
         yield from tables.layouts(results["layouts"])
 

@@ -36,7 +36,7 @@ def _on_one_card(programs: list[Figures], card: str) -> Iterator[str]:
             f"as a geometric mean of the {len(ratios)} that both finish."
         )
     failures = [
-        "- " + plain(f"{it['name']} on {label_of(key)}: {_cause(run['error'])}")
+        "- " + plain(f"{it['name']} on {label_of(key)}: {cause(run['error'])}")
         for it, runs in rows
         for key, run in runs.items()
         if run.get("ending") == "failed"
@@ -57,7 +57,7 @@ def _cell(run: Figures) -> str:
     return f"{run['step_ms']:,.1f} ({size(run['peak_held_bytes'])}{on_host})"
 
 
-def _cause(error: str) -> str:
+def cause(error: str) -> str:
     """The last exception's first line, or else the last line, which says how the process ended."""
     lines = error.rpartition("Traceback (most recent call last):\n")
     unindented = [line for line in lines[2].splitlines() if line and not line[0].isspace()]

@@ -3,7 +3,6 @@
 Importing torch and Transformers takes longer than most runs, so it is done once, and each run is a fork.
 """
 
-import ctypes
 import itertools
 import math
 import sys
@@ -13,15 +12,13 @@ from typing import Any
 
 import torch
 import torch._dynamo  # optimizers import it, which is slow
-from torch.nn import functional
 
 import repage
 from repage._check import forks, worker
-from repage_bench import live_child, programs
+from repage_bench import ballast, live_child, programs
 
 # The first steps load kernels and create the optimizer's state.
 WARM_UP_STEPS = 2
-_PAGE = 2 << 20
 _OWN_COUNTS = ("driver_calls", "driver_nanoseconds", "moved_bytes", "device_waits")
 
 
@@ -48,8 +45,8 @@ def _measure(
         # CUDA loads kernels into memory of its own, which is not what the card is meant to be short of. So
         # the card shrinks after the warm-up, unless the program must find it too small from the start.
         if card and below_peak:
-            _load_libraries()
-            figures["card_bytes"] = _leave_only(card)
+            ballast.load_libraries()
+            figures["card_bytes"] = ballast.leave_only(card)
         start = time.perf_counter()
         running = programs.start(program, seed)
         for _ in itertools.islice(running, warm_up):
@@ -57,33 +54,12 @@ def _measure(
         torch.cuda.synchronize()
         figures["warm_up_ms"] = (time.perf_counter() - start) * 1000
         if card and not below_peak:
-            figures["card_bytes"] = _leave_only(card)
+            figures["card_bytes"] = ballast.leave_only(card)
         before = repage.stats() if on_repage else {}
         _time_steps(running, steps - warm_up, figures)
         if on_repage:
             figures["after_warm_up"] = {key: repage.stats()[key] - before[key] for key in _OWN_COUNTS}
     return figures
-
-
-def _load_libraries() -> None:
-    x = torch.ones(1, 2, 256, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
-    functional.linear(
-        functional.scaled_dot_product_attention(x, x, x, is_causal=True), x[0, 0]
-    ).sum().backward()
-
-
-def _leave_only(card: int) -> int:
-    """As a neighbour, takes all memory but `card` bytes, and tells no allocator. Returns the rest."""
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    free, held = torch.cuda.mem_get_info()[0], torch.cuda.memory_reserved()
-    if held > card:
-        raise torch.OutOfMemoryError(f"After the warm-up it cannot hold less than {held} bytes.")
-    if (pages := (free + held) // _PAGE - card // _PAGE) > 0:
-        address, size = ctypes.c_uint64(), ctypes.c_size_t(pages * _PAGE)
-        if error := ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(ctypes.byref(address), size):
-            raise RuntimeError(f"The rest of the GPU could not be taken: CUDA error {error}.")
-    return min(card, free + held)
 
 
 def _time_steps(running: programs.Steps, steps: int, figures: dict[str, Any]) -> None:

@@ -37,12 +37,14 @@ FULL_SIZE = {
     "weight_heavy": "large",
 }
 ALL = BUILT_IN | HELD_OUT | FULL_SIZE
+# `repage bench --paging` has one more, whose step is too short for the others to need.
+_MODULES = ALL | {"decode": "large"}
 _PACKAGES = {"graphs": "torch_geometric", "language": "transformers", "large": "transformers"}
 
 
 def package_for(name: str) -> str | None:
     """What the program needs besides torch."""
-    return _PACKAGES.get(ALL[name])
+    return _PACKAGES.get(_MODULES[name])
 
 
 def import_ahead(names: Iterable[str]) -> None:
@@ -52,16 +54,16 @@ def import_ahead(names: Iterable[str]) -> None:
             for model in ("llama", "pegasus"):
                 importlib.import_module(f"transformers.models.{model}.modeling_{model}")
         if package_for(name) != "torch_geometric":
-            importlib.import_module(f"{__name__}.{ALL[name]}")
+            importlib.import_module(f"{__name__}.{_MODULES[name]}")
 
 
-def start(name: str, seed: int = 1) -> Steps:
+def start(name: str, seed: int = 1, **options: object) -> Steps:
     """Start a program on the current CUDA device. The seed alone decides its tensors' shapes."""
     import torch
 
     # cuDNN sizes its workspaces by free memory, which would give each allocator a different program.
     torch.backends.cudnn.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)
-    module = importlib.import_module(f"{__name__}.{ALL[name]}")
-    steps: Steps = getattr(module, name)(random.Random(seed))
+    module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    steps: Steps = getattr(module, name)(random.Random(seed), **options)
     return steps

@@ -17,6 +17,10 @@ from repage_bench.programs.common import CUDA, bfloat16
 WORDS = 32000
 LORA_RANK = 16
 NEW_TOKENS = 40
+PROMPT_TOKENS = 128
+
+Prepare = Callable[[Any], Any]
+"""Takes a model that is about to run, and returns it. Other ways to save memory come in here."""
 
 
 class Shape(NamedTuple):
@@ -36,6 +40,10 @@ def _llama(shape: Shape, dtype: Any = torch.bfloat16) -> Any:
     config = AutoConfig.for_model("llama", vocab_size=WORDS, max_position_embeddings=32768, **shape._asdict())
     with torch.device(CUDA):
         return AutoModelForCausalLM.from_config(config, dtype=dtype)
+
+
+def _as_it_is(model: Any) -> Any:
+    return model
 
 
 def _tokens(batch: int, length: int) -> Tensor:
@@ -83,30 +91,47 @@ def full_card(random: Random) -> Steps:
     return _finetune(_llama(MEDIUM), lambda: _tokens(4, random.randint(700, 3000)))
 
 
-def state_heavy(_random: Random) -> Steps:
+def state_heavy(_random: Random, prepare: Prepare = _as_it_is) -> Steps:
     """Fine-tune in float32, so that weights and Adam's state are most of the peak."""
-    return _finetune(_llama(SMALL, torch.float32), lambda: _tokens(4, 1024))
+    return _finetune(prepare(_llama(SMALL, torch.float32)), lambda: _tokens(4, 1024))
 
 
-def activation_heavy(_random: Random) -> Steps:
+def activation_heavy(_random: Random, prepare: Prepare = _as_it_is) -> Steps:
     """LoRA on long sequences, so that saved activations are most of the peak."""
-    return _finetune(_with_lora(_llama(MEDIUM)), lambda: _tokens(1, 8192))
+    return _finetune(prepare(_with_lora(_llama(MEDIUM))), lambda: _tokens(1, 8192))
 
 
-def weight_heavy(_random: Random) -> Steps:
+def weight_heavy(_random: Random, prepare: Prepare = _as_it_is) -> Steps:
     """LoRA with checkpointing, so that frozen weights are most of the peak."""
     model = _llama(LARGE)
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    return _finetune(_with_lora(model), lambda: _tokens(2, 2048))
+    return _finetune(prepare(_with_lora(model)), lambda: _tokens(2, 2048))
 
 
-def prefill(_random: Random) -> Steps:
+def prefill(_random: Random, prepare: Prepare = _as_it_is) -> Steps:
     """Read long prompts, where weights are nearly all of the peak."""
-    model = _llama(LARGE).eval()
+    return _read_prompts(prepare(_llama(LARGE).eval()))
+
+
+def _read_prompts(model: Any) -> Steps:
     while True:
         with torch.no_grad():
             out = model(input_ids=_tokens(2, 4096), use_cache=False, logits_to_keep=1)
         yield out.logits.float().sum().item()
+
+
+def decode(_random: Random, prepare: Prepare = _as_it_is) -> Steps:
+    """After a short prompt, write one token in each step, which reads every weight and computes little."""
+    return _write_tokens(prepare(_llama(LARGE).eval()))
+
+
+def _write_tokens(model: Any) -> Steps:
+    tokens, cache = _tokens(1, PROMPT_TOKENS), None
+    while True:
+        with torch.no_grad():
+            out = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        tokens, cache = out.logits.argmax(-1), out.past_key_values
+        yield tokens.item()
 
 
 class _Enough(Exception):
