@@ -20,6 +20,7 @@ class CopyStream {
   void copy(Address to, Address from, size_t size);
   // Waits for the copies. If this throws, some may still be under way.
   void finish();
+  bool is_busy() const { return busy_; }
 
  private:
   CUstream stream_ = nullptr;

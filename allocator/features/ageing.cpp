@@ -42,7 +42,9 @@ void Ageing::tick(Section& held) {
   if (is_quiet) {
     trimmed_ = true;
     held.wait(kInBackground);
-    if (!notice_use(*held) && !held->has_torchs_graphs() && !held.capturing()) release_unused(*held, 0);
+    if (notice_use(*held) || held->has_torchs_graphs() || held.capturing()) return;
+    held->stock.keep_none();
+    release_unused(*held, 0);
     return;
   }
   // What the last tick retired has had time to pass by events, where those are enough.

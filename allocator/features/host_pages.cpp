@@ -23,13 +23,25 @@ bool has_idle_host_pages_in_use(Parts& parts) {
   return found;
 }
 
+// Pages that are kept for the next sleep do not count against the limit, so they go only if the host is full.
+bool release_stock_for(Parts& parts, const Miss& miss) {
+  const size_t kept = parts.stock.kept();
+  if (!kept || miss.capturing) return false;
+  const size_t idle = excess(parts.pages.held(Tier::kHost), parts.usage.now().spilled.now());
+  if (miss.size > parts.budget.on_host(kept) + round_down(idle, parts.gpu.page_size())) return false;
+  parts.stock.keep_none();
+  parts.stock.release_unwanted();
+  return true;
+}
+
 Block* take_on_host(Section& held, Miss miss) {
   attempt([&] { held->gpu.host_pages(!miss.capturing); });
   if (const auto& probe = held->gpu.host_pages_known(); !probe || !probe->kind) return nullptr;
   miss.cache = &miss.heap().cache_for(miss.timeline(), Tier::kHost);
   miss.reach = Reach::kEverywhere;
   if (Block* block = take_best_of_tier(miss)) return block;
-  return held->remapper.map_for(miss, Effort::kOrdinary);
+  if (Block* block = held->remapper.map_for(miss, Effort::kOrdinary)) return block;
+  return release_stock_for(*held, miss) ? held->remapper.map_for(miss, Effort::kOrdinary) : nullptr;
 }
 
 }  // namespace

@@ -10,8 +10,12 @@ void destroy_pool(Section& held, Sleep& sleep, repage_pool* handle) {
   const bool was_asleep = pool.asleep();
   if (was_asleep) sleep.abandon(held, pool);
   const bool was_routing = held->pools.capture_hints().routed;
+  held->stock.keep_only(&pool, 0);
   held->pools.destroy(pool, was_asleep);
   if (was_routing && !held->pools.capture_hints().routed) held->streams.captures_have_ended();
+  attempt([&] {
+    if (held->stock.has_unwanted() && !held.capturing()) held->stock.release_unwanted();
+  });
   if (pool.keeps_pages()) return;
   attempt([&] {
     if (!held.capturing()) held->collector.collect(nullptr);

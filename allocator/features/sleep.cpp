@@ -1,6 +1,9 @@
 #include "allocator/features/sleep.h"
 
+#include <utility>
+
 #include "allocator/base/error.h"
+#include "allocator/base/host_memory.h"
 
 namespace repage {
 namespace {
@@ -33,6 +36,69 @@ void check_may_sleep(const Pool& pool) {
   }
 }
 
+// The `spill` setting does not bound these pages: a job may need all of that while another model sleeps.
+void borrow_host_pages(Section& held, const Pool& pool, size_t bytes) {
+  HostStock& stock = held->stock;
+  const size_t lacking = stock.lend(&pool, bytes);
+  bool has_host_pages = false;
+  if (lacking) attempt([&] { has_host_pages = held->gpu.host_pages(true).kind.has_value(); });
+  if (!has_host_pages) return;
+  const size_t spare = round_down(HostMemory::read(held->gpu.host_node()).spare(), held->gpu.page_size());
+  HostStock::Slabs slabs = stock.plan(std::min(lacking, spare), Tuning::kLargestSlab);
+  held.unlocked([&] { stock.create(slabs); });
+  stock.lend_new(&pool, slabs);
+  if (!held.capturing()) stock.release_unwanted();
+}
+
+void find_host_memory(Section& held, const Pool& pool, HostCopy& contents) {
+  if (!contents.size()) return;
+  borrow_host_pages(held, pool, contents.size());
+  contents.use_pages(held->stock.lent_to(&pool));
+  held.unlocked([&] { contents.open(); });
+}
+
+// Each batch is unmapped while the next is copied.
+void save_and_unmap(Section& held, SleepingPool& sleeper) {
+  SleepingPool::Batch batch = sleeper.first_batch();
+  held.unlocked([&] { sleeper.start_saving(batch); });
+  while (!batch.empty()) {
+    const SleepingPool::Batch next = sleeper.batch_after(batch);
+    held.unlocked([&] {
+      sleeper.finish_saving(batch);
+      sleeper.start_saving(next);
+    });
+    held.refuse_in_capture("sleeping");
+    sleeper.unmap(std::exchange(batch, next));
+  }
+}
+
+// Each batch is mapped while those before it are copied. The lock is held until all are mapped, so that no
+// other request takes their room. Returns false if the card is full.
+bool map_and_restore(Section& held, SleepingPool& sleeper) {
+  HostCopy& contents = sleeper.contents();
+  for (auto batch = sleeper.first_batch(); !batch.empty(); batch = sleeper.batch_after(batch)) {
+    if (!sleeper.map(batch)) return false;
+    if (!contents.copies_block()) sleeper.start_restoring(batch);
+  }
+  sleeper.recount();
+  held.unlocked([&] {
+    if (contents.copies_block()) sleeper.start_restoring(sleeper.all());
+    contents.finish();
+  });
+  return true;
+}
+
+// If the copies cannot be waited for, they keep their pages, and the next wake makes them again.
+void undo_wake(Section& held, SleepingPool& sleeper) noexcept {
+  attempt([&] {
+    HostCopy& contents = sleeper.contents();
+    if (contents.is_busy() && !attempt([&] { held.unlocked([&] { contents.finish(); }); }))
+      held.wait({.purpose = held.capturing() ? WaitFor::kFreedBeforeCapture : WaitFor::kFreedMemory});
+    sleeper.unmap(sleeper.all());
+  });
+  sleeper.recount();
+}
+
 }  // namespace
 
 // The need for the pages of a sleeping pool, and for room for its minimum.
@@ -49,9 +115,10 @@ class Sleep::Waking final : public Need {
     if (!pool.keeps_pages()) sleeper.drop_freed_pages();
     held->idle.join_unused_blocks(held->streams.unowned());
     terms_.bytes = std::max(pool.away().pages, excess(pool.limits().minimum, pool.reserved()));
-    if (!held->make_room(pool, terms_.bytes, effort) || !sleeper.map_again()) return Step::kShort;
-    sleep_.restore_contents(held, pool);
-    return Step::kMet;
+    if (!held->make_room(pool, terms_.bytes, effort)) return Step::kShort;
+    // A card that is known to be too full should not be filled and copied to before it says so.
+    if (effort == Effort::kInsist && !sleeper.could_map()) return Step::kShort;
+    return sleep_.bring_back(held, pool) ? Step::kMet : Step::kShort;
   }
 
  private:
@@ -65,7 +132,7 @@ void Sleep::sleep(Section& held, repage_pool* handle, bool keep_contents) {
   held.refuse_in_capture("sleeping");
   const Transit transit(held, pool);
   held->pools.set_asleep(pool, true);  // from here on it takes no request, and no page leaves it
-  std::optional<HostCopy> contents;
+  SleepingPool* sleeper = nullptr;
   try {
     held.wait({.purpose = WaitFor::kAllMemory});
     held.refuse_in_capture("sleeping");
@@ -73,17 +140,19 @@ void Sleep::sleep(Section& held, repage_pool* handle, bool keep_contents) {
       if (!pool.keeps_pages()) held->idle.release(heap);
     }
     if (held->retired.has_unused()) fail(REPAGE_DRIVER_ERROR, "the driver would not unmap idle pages");
-    contents.emplace(held->gpu.context(), keep_contents ? SleepingPool::ranges_to_save(*held, pool)
-                                                        : std::pmr::vector<Range>(&held->memory));
-    held.unlocked([&] { contents->save(); });
-    held.refuse_in_capture("sleeping");
-    if (!sleepers_.try_emplace(&pool, *held, pool, std::move(*contents)).first->second.unmap())
-      warn("a pool sleeps with some of its pages, which the driver would not unmap");
+    sleeper = &sleepers_.try_emplace(&pool, *held, pool, keep_contents).first->second;
+    find_host_memory(held, pool, sleeper->contents());
+    save_and_unmap(held, *sleeper);
   } catch (...) {
-    if (contents) held.unlocked([&] { contents->discard(); });
-    held->pools.set_asleep(pool, false);
-    throw;
+    // Once a page has gone there is no way back: another program may have it.
+    if (!sleeper || sleeper->has_all_pages()) {
+      sleeper ? forget(held, pool) : held->pools.set_asleep(pool, false);
+      throw;
+    }
   }
+  sleeper->recount();
+  if (sleeper->has_pages())
+    warn("a pool sleeps with some of its pages, since the driver failed or a capture began");
   // What was given up is for other programs too, so it must not count as room for a cache.
   held->policy.forget_peak();
 }
@@ -110,28 +179,26 @@ void Sleep::abandon(Section& held, Pool& pool) {
   forget(held, pool);
 }
 
-// Ends a wake whose pages are mapped, or else unmaps them again.
-void Sleep::restore_contents(Section& held, Pool& pool) {
+// Wakes the pool, or else leaves it asleep with its contents. Returns false if the card is full.
+bool Sleep::bring_back(Section& held, Pool& pool) {
   const Transit transit(held, pool);
   SleepingPool& sleeper = sleepers_.at(&pool);
+  bool fits = false;
   try {
-    if (const auto parts = sleeper.parts_to_restore(); !parts.empty())
-      held.unlocked([&] { sleeper.contents().restore(parts); });
+    fits = map_and_restore(held, sleeper);
   } catch (...) {
-    // Copies that may still be under way keep their pages, and the next wake makes them again.
-    attempt([&] {
-      held.wait({.purpose = held.capturing() ? WaitFor::kFreedBeforeCapture : WaitFor::kFreedMemory});
-      sleeper.unmap();
-    });
+    undo_wake(held, sleeper);
     throw;
   }
-  forget(held, pool);
+  fits ? forget(held, pool) : undo_wake(held, sleeper);
+  return fits;
 }
 
 // The pool, which is in transit, is awake when this returns.
 void Sleep::forget(Section& held, Pool& pool) {
   HostCopy& contents = sleepers_.at(&pool).contents();
-  held.unlocked([&] { contents.discard(); });
+  const bool finished = held.unlocked([&] { return contents.discard(); });
+  held->stock.take_back(&pool, finished);
   sleepers_.erase(&pool);
   held->usage.set_away(pool, {});
   held->pools.set_asleep(pool, false);

@@ -8,7 +8,8 @@
 namespace repage {
 
 // Puts pools to sleep, and wakes them. A sleeping pool keeps its addresses and has no device memory. The
-// waits and the copies run without the lock.
+// waits, and the creation of host pages, run without the lock. Handles are unmapped and mapped while the
+// contents of others cross the bus.
 //
 // Invariant: a pool is either awake with all its pages, or asleep with all that it needs to wake. A wake that
 // fails leaves it asleep. One thread at a time puts a pool to sleep, wakes it or destroys it.
@@ -26,7 +27,7 @@ class Sleep {
  private:
   class Waking;
 
-  void restore_contents(Section& held, Pool& pool);
+  bool bring_back(Section& held, Pool& pool);
   void forget(Section& held, Pool& pool);
 
   std::pmr::map<const Pool*, SleepingPool> sleepers_;

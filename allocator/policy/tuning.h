@@ -91,6 +91,16 @@ struct Tuning {
   static constexpr uint64_t kPausesOfPatience = 4;
   static constexpr uint64_t kMostHostPatience = 1 << 18;
 
+  // ---- Sleep ----
+
+  // A pool's handles are unmapped or mapped in batches, each while another is copied. One batch has no copy
+  // to hide behind, so there are at least so many. The bus idles for some 20 microseconds between two batches
+  // of a sleep, and takes 1,300 for the largest.
+  static constexpr size_t kLeastSleepBatches = 16;
+  static constexpr size_t kLargestSleepBatch = 64 * kMiB;
+  // The unit in which the host pages of a sleep are kept and given back.
+  static constexpr size_t kLargestSlab = 64 * kMiB;
+
   // ---- Handle sizes ----
 
   // For large blocks, largest first. A live block can strand almost a handle at each of its ends. These

@@ -27,7 +27,7 @@ constexpr std::array kFields{
     REPAGE_FIELD(repage_stats, peak_held_bytes, false, "The most device memory held."),
     REPAGE_FIELD(repage_stats, spilled_bytes, false, "Bytes in use on host pages."),
     REPAGE_FIELD(repage_stats, peak_spilled_bytes, false, "The most spilled bytes."),
-    REPAGE_FIELD(repage_stats, host_held_bytes, false, "Host pages held, idle ones included."),
+    REPAGE_FIELD(repage_stats, host_held_bytes, false, "Host pages held for spill, idle ones included."),
     REPAGE_FIELD(repage_stats, sleeping_bytes, false, "Device memory that waking every pool would take."),
     REPAGE_FIELD(repage_stats, allocations, true, "Blocks allocated."),
     REPAGE_FIELD(repage_stats, frees, true, "Blocks freed."),
@@ -42,6 +42,7 @@ constexpr std::array kFields{
     REPAGE_FIELD(repage_stats, handles, false, "Physical allocations held."),
     REPAGE_FIELD(repage_stats, address_bytes, false, "Address space reserved."),
     REPAGE_FIELD(repage_stats, metadata_bytes, false, "Host memory used for bookkeeping."),
+    REPAGE_FIELD(repage_stats, sleep_host_bytes, false, "Host pages held for sleep, idle ones included."),
 };
 
 constexpr std::array kPoolFields{
@@ -121,9 +122,10 @@ repage_stats statistics_of(const Parts& parts) {
           .stream_waits = parts.streams.stream_waits(),
           .device_waits = parts.streams.device_waits(),
           .handles = parts.pages.handle_count() + counters.segments.now() + parts.segments.refused().size() +
-                     (parts.streams.token_bytes() ? 1 : 0),
-          .address_bytes = parts.pages.reserved_bytes(),
-          .metadata_bytes = parts.memory.bytes()};
+                     parts.stock.handle_count() + (parts.streams.token_bytes() ? 1 : 0),
+          .address_bytes = parts.pages.reserved_bytes() + parts.stock.reserved_bytes(),
+          .metadata_bytes = parts.memory.bytes(),
+          .sleep_host_bytes = parts.stock.held()};
 }
 
 repage_pool_stats statistics_of(const Pool& pool) {

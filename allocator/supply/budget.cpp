@@ -41,13 +41,14 @@ size_t Budget::within_slack(size_t room, size_t size) const {
   return policy_.room_within_slack(held(), room, usage_.awake_bytes(), size);
 }
 
-size_t Budget::on_host() const {
+size_t Budget::on_host(size_t given_back) const {
   const Settings& settings = policy_.settings();
   const size_t held = pages_.held(Tier::kHost);
   if (settings.spill && !settings.spill_is_auto)
     return round_down(excess(settings.spill, held), gpu_.page_size());
   const HostMemory host = HostMemory::read(gpu_.host_node());
-  return round_down(std::min(excess(host.share(local_ranks()), held), host.spare()), gpu_.page_size());
+  return round_down(std::min(excess(host.share(local_ranks()), held), host.spare() + given_back),
+                    gpu_.page_size());
 }
 
 }  // namespace repage

@@ -67,8 +67,8 @@ class Budget {
   // How much of `room` may be taken for a request of `size` while idle memory could be moved instead.
   size_t within_slack(size_t room, size_t size) const;
   // More host pages. With spill off, only requests that prefer the host ask, and they get what `spill:auto`
-  // would give.
-  size_t on_host() const;
+  // would give. `given_back` is other host memory that would be released first.
+  size_t on_host(size_t given_back = 0) const;
 
  private:
   const Gpu& gpu_;

@@ -28,6 +28,7 @@ namespace {
 Parts::Parts(int device, CUcontext context, const Settings& settings, const Tuning& tuning)
     : gpu(device, context, settings.vmm),
       pages(gpu, &memory),
+      stock(gpu, &memory),
       segments(gpu, &memory),
       streams(gpu.owner(), &memory),
       pools(gpu.has_pages(), usage, &memory),

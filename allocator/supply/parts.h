@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "allocator/backing/host_stock.h"
 #include "allocator/base/metadata.h"
 #include "allocator/supply/collector.h"
 #include "allocator/supply/remapper.h"
@@ -54,6 +55,7 @@ struct Parts {
   Metadata memory;
   Gpu gpu;  // its context and sizes never change, and may be read without the lock
   PageStore pages;
+  HostStock stock;  // its owners are pools
   SegmentStore segments;
   StreamTracker streams;
   Usage usage;

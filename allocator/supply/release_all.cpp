@@ -24,6 +24,7 @@ void release_all(Section& held, const std::function<void()>& let_go) {
   held->configure(unchecked);
   let_go();
   held->pages.clear();
+  held->stock.clear();
   for (const Pool& pool : held->pools) {
     for (const Heap& heap : pool.heaps()) {
       for (const Block* region : heap.regions()) {

@@ -68,6 +68,9 @@ void release_unused(Parts& parts, size_t keep) {
     if (!pool.keeps_pages() && heap.role() != Heap::Role::kBuffer) parts.idle.release_addresses(heap);
   });
   parts.collector.sweep(nullptr);
+  // Training loops empty the cache between a wake and the next sleep, so a pool keeps what it could fill.
+  for (const Pool& pool : parts.pools) parts.stock.keep_only(&pool, pool.reserved());
+  parts.stock.release_unwanted();
   if (!keep) parts.policy.forget_peak();
 }
 

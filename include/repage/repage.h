@@ -233,7 +233,13 @@ typedef enum repage_sleep_mode { REPAGE_SLEEP_KEEP = 0, REPAGE_SLEEP_DISCARD = 1
 
 /* Puts a pool to sleep: waits for the device, then gives the pool's device memory back and keeps only the
  * addresses. REPAGE_SLEEP_KEEP saves the contents in host memory, and REPAGE_SLEEP_DISCARD drops them. If the
- * pool is already asleep, this does nothing.
+ * pool is already asleep, this does nothing. If it fails, the pool stays awake. If the driver fails or a
+ * capture begins once some memory has gone, the pool sleeps with the rest still mapped, and a warning says
+ * so.
+ *
+ * Pinning host memory is slow, so its pages are kept after the wake, for the next sleep. They do not count
+ * against the `spill` setting. They go back when the pool is destroyed, when a spill finds the host full, and
+ * under `release_after`. A trim leaves as much of them as the pool then holds on the device.
  *
  * Until the pool wakes, its blocks may be freed, but nothing may read or write them. It wakes with other
  * physical pages, so blocks that were registered with NCCL or for RDMA must be registered again. */
@@ -311,6 +317,7 @@ typedef struct repage_stats {
   uint64_t handles;            /* physical allocations held, such as those of cuMemCreate */
   uint64_t address_bytes;      /* address space reserved */
   uint64_t metadata_bytes;     /* host memory that this allocator's bookkeeping takes */
+  uint64_t sleep_host_bytes;   /* host pages that hold sleeping pools' contents, or are kept to do so again */
 } repage_stats;
 
 typedef struct repage_pool_stats {

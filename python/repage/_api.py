@@ -67,6 +67,9 @@ def sleep(tag: str, discard: bool = False) -> int:
 
     The contents go to the host unless discarded. Nothing may read or write the tag's tensors, or replay its
     graphs, until `wake`. It raises RuntimeError if NCCL may have registered the memory for a graph.
+
+    The host memory is kept after the wake, so that the next sleep is fast. `torch.cuda.empty_cache()` gives
+    it back once the tag's tensors are freed.
     """
     from repage._torch import adapter, nccl
 

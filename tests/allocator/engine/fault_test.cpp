@@ -76,6 +76,18 @@ void sleeping(Model& model) {
   model.sleep(pool, false);
 }
 
+// Several batches, on kept host pages and new ones. The first sleep probes for host pages.
+void sleeping_again(Model& model) {
+  Model::Stream& stream = model.add_stream();
+  Model::Pool& pool = model.add_pool(REPAGE_POOL_SHARED);
+  for (const size_t size : {size_t{5000}, 3 * kMiB}) {
+    must(model.allocate(size, stream, pool));
+    model.sleep(pool, true);
+    check(model.wake(pool), "a wake with room works");
+    model.trim(0);
+  }
+}
+
 void growth(Model& model) {
   Model::Stream &first = model.add_stream(), &second = model.add_stream();
   Model::Pool& pool = model.add_pool(REPAGE_POOL_SHARED, 12 * kMiB);
@@ -167,8 +179,9 @@ INSTANTIATE_TEST_SUITE_P(In, Faults,
                          testing::Values(Scenario{"remapping", remapping}, Scenario{"graphs", graphs},
                                          Scenario{"sharing", sharing},
                                          Scenario{"spilling", spilling, 16 * kMiB},
-                                         Scenario{"sleeping", sleeping}, Scenario{"growth", growth},
-                                         Scenario{"segments", segments},
+                                         Scenario{"sleeping", sleeping},
+                                         Scenario{"sleeping_again", sleeping_again},
+                                         Scenario{"growth", growth}, Scenario{"segments", segments},
                                          Scenario{"fallback", segments, 0, false}),
                          testing::PrintToStringParamName());
 

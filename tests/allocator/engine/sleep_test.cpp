@@ -48,7 +48,7 @@ TEST_F(Sleep, AWakeAsksTheProgramToEvict) {
   repage_pool* pool = new_pool();
   get(20 * kMiB, first, pool);
   ok(repage_pool_sleep(allocator, pool, REPAGE_SLEEP_KEEP));
-  EXPECT_EQ(sim_read_counters().pinned_bytes, 20 * kMiB);
+  EXPECT_EQ(sim_read_counters().host_bytes, 20 * kMiB);
   std::pair other(allocator, new_pool());
   get(20 * kMiB, first, other.second);
   const auto put_other_to_sleep = [](void* user, repage_pool*, size_t shortfall) -> int {
@@ -57,7 +57,7 @@ TEST_F(Sleep, AWakeAsksTheProgramToEvict) {
   };
   ok(repage_set_evict_callback(allocator, put_other_to_sleep, &other));
   ok(repage_pool_wake(allocator, pool));
-  EXPECT_EQ(sim_read_counters().pinned_bytes, 0U);
+  EXPECT_EQ(sim_read_counters().host_bytes, 20 * kMiB);
 }
 
 TEST_F(Sleep, AWakeWithTooLittleMemoryKeepsTheContentsAndCanBeTriedAgain) {

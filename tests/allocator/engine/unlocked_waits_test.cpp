@@ -12,8 +12,9 @@ namespace {
 
 class UnlockedWaits : public OnCard, public testing::WithParamInterface<const char*> {
  protected:
-  void SetUp() override {
-    start(manual_card_of(256 * kMiB), (std::string("validate:on,streams:") + GetParam()).c_str());
+  void SetUp() override { set_up(manual_card_of(256 * kMiB)); }
+  void set_up(const sim_config& card) {
+    start(card, (std::string("validate:on,streams:") + GetParam()).c_str());
     model = new_pool();
     tenant = new_pool();
     weights = get(40 * kMiB, first, model);
@@ -76,8 +77,11 @@ TEST_P(UnlockedWaits, ASleepAndAWake) {
   EXPECT_TRUE(holds(weights, 40 * kMiB, 7));
 }
 
-// Freeing the pinned memory of its copy waits for the device.
+// Without host pages its copy is in pinned memory, and freeing that waits for the device.
 TEST_P(UnlockedWaits, ASleepThatFails) {
+  sim_config card = manual_card_of(256 * kMiB);
+  card.host_pages = 0;
+  set_up(card);
   static CUstream stalled;
   static void* busy;
   static std::atomic<uint64_t> waits_at_copy;

@@ -78,7 +78,8 @@ void Model::check_statistics() {
   }
   check(now.live_bytes == live_ && now.live_blocks == count, "live blocks are counted");
   check(now.peak_live_bytes == peak_live_, "the peak is counted");
-  check(now.held_bytes == card.device_bytes && now.host_held_bytes == card.host_bytes, "memory is counted");
+  check(now.held_bytes == card.device_bytes && now.host_held_bytes + now.sleep_host_bytes == card.host_bytes,
+        "memory is counted");
   check(now.handles == card.live_handles + card.live_allocations, "handles are counted");
   check(importing_ || now.address_bytes == card.address_bytes, "addresses are counted");
   check(now.spilled_bytes >= spilled && now.spilled_bytes <= spilled + now.pending_bytes, "spill is counted");
@@ -114,7 +115,8 @@ void Model::empty() {
   if (saboteur_) ok(repage_trim(allocator_, 0));
   audit();
   const repage_stats now = stats();
-  check(!now.held_bytes && !now.host_held_bytes && !now.pending_bytes, "a trim gives all memory back");
+  check(!now.held_bytes && !now.host_held_bytes && !now.sleep_host_bytes && !now.pending_bytes,
+        "a trim gives all memory back");
   check(!now.address_bytes, "a trim gives all addresses back");
 }
 

@@ -47,9 +47,11 @@ void Model::refresh_extents(Pool& pool) {
 
 void Model::sleep(Pool& pool, bool keep) {
   const size_t before = sim_device_bytes(0);
-  const repage_status status = call([&] {
-    return repage_pool_sleep(allocator_, pool.handle, keep ? REPAGE_SLEEP_KEEP : REPAGE_SLEEP_DISCARD);
-  });
+  const repage_sleep_mode mode = keep ? REPAGE_SLEEP_KEEP : REPAGE_SLEEP_DISCARD;
+  // The probe for host pages cannot give its trial page back to a driver that fails for good.
+  const bool may_probe = keep && !sim_read_counters().peak_host_bytes;
+  const repage_status status =
+      call([&] { return repage_pool_sleep(allocator_, pool.handle, mode); }, !may_probe);
   if (!is_paged(pool)) return check(status == REPAGE_UNSUPPORTED, "plain segments do not sleep");
   ok(status);
   if (pool.asleep) return;

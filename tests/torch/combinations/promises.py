@@ -65,4 +65,5 @@ def check_nothing_is_left():
     assert stats["live_bytes"] <= 1024 and not stats["sleeping_bytes"], stats
     held = stats["held_bytes"] + stats["host_held_bytes"]
     assert held <= (4 * MIB if stats["live_bytes"] else 0), stats
+    assert stats["sleep_host_bytes"] <= (64 * MIB if stats["live_bytes"] else 0), stats
     assert _simulator.device_bytes() == stats["held_bytes"]

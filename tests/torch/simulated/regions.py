@@ -46,6 +46,20 @@ def contents_and_addresses_survive_on_every_device():
         assert all(holds(tensor, tensor.numel()) for tensor in weights)
 
 
+def host_pages_outlast_empty_cache_until_the_tensors_are_gone():
+    repage.install()
+    weights = _tagged("weights", 30 * MIB, 1)
+    for _ in range(2):
+        for action in (repage.sleep, repage.wake):
+            action("weights")
+            torch.cuda.empty_cache()
+            assert repage.stats()["sleep_host_bytes"] == _simulator.counters().host_bytes == 30 * MIB
+    assert holds(weights, 1)
+    del weights
+    torch.cuda.empty_cache()
+    assert repage.stats()["sleep_host_bytes"] == _simulator.counters().host_bytes == 0
+
+
 def discarding_takes_no_host_memory():
     repage.install()
     with repage.region("cache"):

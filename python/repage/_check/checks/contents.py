@@ -1,6 +1,6 @@
 """Every byte survives spill, and sleep and wake, also under a captured graph."""
 
-import functools
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -58,13 +58,38 @@ def across_sleep_and_wake() -> dict[str, Any]:
     awake, figures = _filled(2, 9), {"bytes": sum(it.numel() for it in tensors)}
     for _ in range(2):
         free = torch.cuda.mem_get_info()[0]
-        figures["sleep_ms"] = _milliseconds(lambda: repage.sleep("weights"))
+        repage.sleep("weights")
         figures["bytes_given_back"] = torch.cuda.mem_get_info()[0] - free
         assert figures["bytes_given_back"] >= 0.9 * figures["bytes"], figures
         scribble(54 * UNIT)
-        figures["wake_ms"] = _milliseconds(lambda: repage.wake("weights"))
+        repage.wake("weights")
         assert all(holds(it, seed) for seed, it in enumerate(tensors)) and holds(awake, 9)
     return figures
+
+
+def speed_of_sleep_and_wake() -> dict[str, Any]:
+    """In gigabytes a second, beside a plain copy. Only the first sleep has to create host pages."""
+    install()
+    with repage.region("weights"):
+        tensors = [_filled(8, seed) for seed in range(32)]
+    size, sleeps, wakes = sum(it.nbytes for it in tensors), [], []
+    for _ in range(4):
+        sleeps.append(size / _milliseconds(lambda: repage.sleep("weights")) / 1e6)
+        torch.cuda.empty_cache()
+        wakes.append(size / _milliseconds(lambda: repage.wake("weights")) / 1e6)
+        torch.cuda.empty_cache()
+    assert all(holds(it, seed) for seed, it in enumerate(tensors))
+    pinned = torch.empty_like(tensors[0], device="cpu", pin_memory=True)
+    return {
+        "bytes": size,
+        "sleep_host_bytes": repage.stats()["sleep_host_bytes"],
+        "first_sleep": sleeps[0],
+        "later_sleeps": statistics.median(sleeps[1:]),
+        "first_wake": wakes[0],
+        "later_wakes": statistics.median(wakes[1:]),
+        "copy_to_host": _speed_of_copy(pinned, tensors[0]),
+        "copy_to_device": _speed_of_copy(tensors[0], pinned),
+    }
 
 
 def across_a_wake_that_fails() -> None:
@@ -100,16 +125,17 @@ def bandwidth_of_host_pages() -> dict[str, Any]:
     install(CARD, "spill:16GiB")
     source, target, _filler, spilled = _filled(16, 1), _filled(16, 2), block(32 * UNIT), _filled(16, 3)
     assert repage.stats()["spilled_bytes"] >= spilled.numel() - 2 * MIB
-    figures = {}
-    for name, to, of in [
-        ("device_to_device", target, source),
-        ("write", spilled, source),
-        ("read", target, spilled),
-    ]:
-        best = min(_milliseconds(functools.partial(to.copy_, of)) for _ in range(3))
-        figures[name] = source.numel() / best / 1e6
+    figures = {
+        "device_to_device": _speed_of_copy(target, source),
+        "write": _speed_of_copy(spilled, source),
+        "read": _speed_of_copy(target, spilled),
+    }
     assert holds(target, 1)
     return figures
+
+
+def _speed_of_copy(target: torch.Tensor, source: torch.Tensor) -> float:
+    return source.nbytes / min(_milliseconds(lambda: target.copy_(source)) for _ in range(3)) / 1e6
 
 
 def _milliseconds(action: Callable[[], Any]) -> float:
