@@ -183,7 +183,7 @@ def _load(subject: str, subjects: list[str]) -> list[Trace | Layout]:
     if not os.path.lexists(path):
         raise Fault(f"{subject!r} is neither a file nor a program.", f"the programs are {', '.join(_NAMES)}")
     unique = sum(Path(other).name == path.name for other in subjects) == 1
-    return trace_file.load(path, path.name if unique else subject)
+    return trace_file.load(path, path.name if unique else subject, to_compare=True)
 
 
 def _replay(traces: list[Trace], device: devices.Device, method: Method) -> list[Figures]:

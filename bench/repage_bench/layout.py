@@ -1,4 +1,4 @@
-"""What a snapshot without history shows: how one device's memory was laid out at one moment."""
+"""What a snapshot without enough history shows: how one device's memory was laid out at one moment."""
 
 from dataclasses import dataclass
 
@@ -18,9 +18,10 @@ class Layout:
     free_in_split_segments_bytes: int  # beside a live block
     free_in_private_pools_bytes: int
     movable_bytes: int  # the whole pages among those in split segments
+    requests_in_history: int = 0  # too few to compare allocators on
 
 
-def describe(name: str, segments: list[Segment]) -> Layout:
+def describe(name: str, segments: list[Segment], requests: int = 0) -> Layout:
     blocks = [block for segment in segments for block in segment.blocks]
     idle: list[Block] = []
     split: list[Block] = []
@@ -30,7 +31,8 @@ def describe(name: str, segments: list[Segment]) -> Layout:
         (private if segment.private else idle if free == segment.blocks else split).extend(free)
     parts = (blocks, [block for block in blocks if block.live], idle, split, private)
     reserved, live, in_idle, in_split, in_private = (sum(block.size for block in part) for part in parts)
-    return Layout(name, reserved, live, in_idle, in_split, in_private, sum(map(_whole_pages, split)))
+    movable = sum(map(_whole_pages, split))
+    return Layout(name, reserved, live, in_idle, in_split, in_private, movable, requests)
 
 
 def _whole_pages(block: Block) -> int:

@@ -85,8 +85,14 @@ def own_card(traces: list[Figures], card: int) -> Iterator[str]:
 
 def layouts(snapshots: list[Figures]) -> Iterator[str]:
     rows = [[plain(each["name"]), *(size(each[key]) for key in _LAYOUT.values())] for each in snapshots]
-    yield "### Snapshots without history"
+    yield "### Snapshots without enough history"
     yield table(["Snapshot", *_LAYOUT], rows, text_columns=1)
+    for each in snapshots:
+        if requests := each.get("requests_in_history"):  # earlier releases wrote no such key
+            yield (
+                f"The history of {plain(each['name'])} is too short to compare allocators on: it has "
+                f"{requests:,} request{'s' * (requests > 1)}. If `max_entries` cut it, raise that."
+            )
     yield (
         "A split segment has a live block in it, so its free bytes serve only requests that fit in one "
         "gap. Those in whole pages of 2 MiB are movable: Repage could map at most so much elsewhere.\n"

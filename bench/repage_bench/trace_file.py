@@ -31,15 +31,18 @@ def of_program(path: Path, program: str) -> Trace:
     return dataclasses.replace(trace, kind="program")
 
 
-def load(path: Path, name: str) -> list[Trace | Layout]:
-    """The file's trace. A snapshot has one for each device, or just a layout where it has no history."""
+def load(path: Path, name: str, to_compare: bool = False) -> list[Trace | Layout]:
+    """The file's trace. A snapshot has one for each device, or just a layout where it has no history.
+
+    With `to_compare`, it also has just a layout where its history is too short to compare allocators on.
+    """
     try:
         with contextlib.ExitStack() as files:
             file: Any = files.enter_context(open(path, "rb"))
             if decompress := _DECOMPRESSORS.get(file.peek(2)[:2]):
                 file = files.enter_context(decompress(file))
             if file.peek(1).startswith(FIRST_BYTE):
-                return trace_snapshot.parse(name, file)
+                return trace_snapshot.parse(name, file, to_compare)
             text = files.enter_context(io.TextIOWrapper(file, encoding="utf-8-sig"))
             return [trace_text.parse(name, iter(lambda: text.readline(trace_text.LONGEST_LINE + 1), ""))]
     except (TraceError, SnapshotError) as error:

@@ -12,12 +12,13 @@ from repage_bench.snapshot_records import Event, Segment
 from repage_bench.snapshot_releases import empty_cache_calls
 from repage_bench.trace import Trace, TraceBuilder, TraceError
 
+_ENOUGH_REQUESTS = 1000
 HOW_TO_RECORD = (
     "Call torch.cuda.memory._record_memory_history() when the program starts, and _dump_snapshot() at its end"
 )
 
 
-def parse(name: str, file: IO[bytes]) -> list[Trace | Layout]:
+def parse(name: str, file: IO[bytes], to_compare: bool) -> list[Trace | Layout]:
     """A trace for each device that has history, and a layout for each other one that holds memory."""
     histories, segments = snapshot_records.read(file)
     devices = sorted({*histories, *(segment.device for segment in segments)})
@@ -26,11 +27,21 @@ def parse(name: str, file: IO[bytes]) -> list[Trace | Layout]:
 
     def one(device: int) -> Trace | Layout:
         own, numbered = [each for each in segments if each.device == device], f"{name} (device {device})"
-        if device in histories:
-            return _trace(numbered if len(histories) > 1 else name, device, histories[device], own)
-        return layout.describe(numbered if len(devices) > 1 else name, own)
+        events = histories.get(device, [])
+        if device in histories and not (to_compare and _is_too_short(events, own)):
+            return _trace(numbered if len(histories) > 1 else name, device, events, own)
+        return layout.describe(numbered if len(devices) > 1 else name, own, _requests(events))
 
     return [one(device) for device in devices]
+
+
+def _requests(events: list[Event]) -> int:
+    return sum(event.action in ("alloc", "oom") for event in events)
+
+
+def _is_too_short(events: list[Event], segments: list[Segment]) -> bool:
+    """Its replay would be one request, or mostly the older blocks, in an order that is made up."""
+    return _requests(events) < max(2, min(_ENOUGH_REQUESTS, len(_older_blocks(events, segments))))
 
 
 def _older_blocks(events: list[Event], segments: list[Segment]) -> list[tuple[int, int, int]]:

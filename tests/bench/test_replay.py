@@ -154,6 +154,18 @@ def test_a_snapshot_without_history_gets_no_verdict(bench, tmp_path):
     assert "_record_memory_history" in done.stdout and not re.search("Does it fit|Summary", done.stdout)
 
 
+@pytest.mark.parametrize(("requests", "older"), [(1, 0), (1, 1), (20, 300)])
+def test_nor_does_one_whose_history_is_too_short(bench, tmp_path, requests, older):
+    blocks = [{"size": MIB, "requested_size": MIB, "state": "active_allocated"}] * (older + requests)
+    segments = [{"device": 0, "address": 0, "stream": 0, "blocks": blocks}]
+    history = [{"action": "alloc", "addr": n * MIB, "size": MIB, "stream": 0} for n in range(requests)]
+    (tmp_path / "late.pickle").write_bytes(pickle.dumps({"segments": segments, "device_traces": [history]}))
+    done, results, _ = bench(tmp_path / "late.pickle")
+    assert results["traces"] == [] and results["layouts"][0]["requests_in_history"] == requests
+    assert f"late.pickle is too short to compare allocators on: it has {requests} request" in done.stdout
+    assert "_record_memory_history" in done.stdout and "Summary" not in done.stdout
+
+
 def test_a_pattern_is_replayed_by_its_name(bench):
     done, results, _ = bench("adapters")
     (trace,) = results["traces"]
