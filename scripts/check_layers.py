@@ -53,6 +53,7 @@ INSIDE_A_JOB = [
     "_torch",
     "_spill",
     "_check/checks",
+    "_diagnose/saved_activations.py",
     "_diagnose/tensor_kinds.py",
     "_doctor/workspace_probe.py",
 ]

@@ -120,7 +120,7 @@ REPAGE_API int repage_adapter_find_lines(repage::adapter::SourceLines::Lookup lo
 }
 
 REPAGE_API int repage_adapter_find_failure(const char* text, const char** message, int* device, size_t* live,
-                                           size_t* spilled) {
+                                           size_t* spilled, size_t* request) {
   return attempt([&] {
     static thread_local repage::adapter::Failure failure;
     failure = repage::adapter::Failure::find(text);
@@ -128,6 +128,7 @@ REPAGE_API int repage_adapter_find_failure(const char* text, const char** messag
     *device = failure.shortage.device;
     *live = failure.shortage.live;
     *spilled = failure.shortage.spilled;
+    *request = failure.shortage.request;
   });
 }
 

@@ -57,6 +57,8 @@ const repage_fw_shortage* repage_fw_last_shortage() { return &repage::last_short
 
 void repage_fw_set_reader(repage_fw_reader reader) { repage::shortage_reader = reader; }
 
+const char* repage_fw_paging_cost(void) { return repage::paging_cost(); }
+
 const char* repage_last_error() { return repage::last_error.data(); }
 
 const char* repage_version() { return REPAGE_VERSION; }

@@ -31,8 +31,12 @@ std::string spill_advice(const Shortage& shortage, repage_fw_reader reader) {
     return "Use a smaller batch or model: without virtual memory management nothing can spill.";
   if (!shortage.may_spill) return "Free or shrink something first: this kind of request never spills.";
   if (!shortage.settings.spill) {
-    return concat("Use a smaller batch or model, or ", how_to_set(reader, "spill", "auto"),
-                  " to go on with host memory, more slowly.");
+    const std::string advice =
+        concat("Use a smaller batch or model, or ", how_to_set(reader, "spill", "auto"),
+               " to go on with host memory, more slowly.");
+    // Only PyTorch in Python has its tensors copied ahead of need.
+    return shortage.for_torch && reader != REPAGE_FW_READER_NATIVE ? concat(advice, ' ', paging_cost())
+                                                                   : advice;
   }
   if (shortage.host_pages_failure)
     return concat("Use a smaller batch or model: spilling is on, but the driver has no host pages (",
@@ -131,6 +135,13 @@ std::string in_pytorchs_words(const Shortage& shortage) {
 }
 
 }  // namespace
+
+const char* paging_cost() {
+  return "With spill, a training or prefill step takes about 1.0 to 1.3 times as long if the card holds 70% "
+         "of "
+         "its peak, and up to about twice as long if it holds half. Decoding one token at a time is bound by "
+         "the bus.";
+}
 
 std::string explain(const Shortage& shortage, repage_fw_reader reader) {
   const repage_fw_shortage& account = shortage.account;

@@ -256,6 +256,9 @@ typedef enum repage_fw_reader {
 
 REPAGE_API void repage_fw_set_reader(repage_fw_reader reader);
 
+/* What spill costs a Python job on PyTorch, as sentences for advice. */
+REPAGE_API const char* repage_fw_paging_cost(void);
+
 /* ---- Spill ---- */
 
 /* Whether the settings of the process-wide allocators allow spill. It needs no driver. */

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repage._cli import main
+from repage._diagnose import paging_cost
 from repage._diagnose.explain import advice, lines, log
 from repage._diagnose.explain.verdict import Cause, judge
 from repage._diagnose.explain.wordings import Figures, NoFigures
@@ -226,13 +227,21 @@ PyTorch, 1.50 GiB free.
           Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True or `repage run`, to put scattered free memory \
 together.
           The job may need more later than this request shows. If so, add `--spill auto` to `repage run`.
+          With spill, a training or prefill step takes about 1.0 to 1.3 times as long if the card holds 70% \
+of its
+          peak, and up to about twice as long if it holds half. Decoding one token at a time is bound by the \
+bus.
         line 3, rank1 (and 1 more like it): true shortfall of 2.50 GiB
           Asked for 4.00 GiB on GPU 0 of 40.00 GiB: 38.00 GiB allocated, 1.00 GiB cached, 512.00 MiB outside \
 PyTorch, 512.00 MiB free.
           This request lacks 2.50 GiB. The job lacks at least that, and may need far more.
           CUDA graphs or other private pools keep 2.00 GiB of the allocated memory idle, for their own use.
           In training, try activation checkpointing if it is off. Next, use a smaller batch or model.
-          Last, `repage run --spill auto` goes on in host memory, where a step may take several times as long.
+          Last, `repage run --spill auto` pages to host memory.
+          With spill, a training or prefill step takes about 1.0 to 1.3 times as long if the card holds 70% \
+of its
+          peak, and up to about twice as long if it holds half. Decoding one token at a time is bound by the \
+bus.
         """)
 
 
@@ -348,6 +357,10 @@ def test_other_messages(text, expected, tmp_path, capsys):
         ("[ExpandableSegmentVA] Failed to reserve 95 bytes of virtual address space.", "expandable segments"),
         ("[cudaMallocAsync] recovered from an allocation failure by trimming the pool", "a warning"),
         ("Preemptively rejecting allocation: requested 2.00 GiB", "a warning"),
+        ("cuMemCreate CUDA_ERROR_OUT_OF_MEMORY (may not be an issue e.g. torch allocator will", "a warning"),
+        ("is allocated by PyTorch, and 7.50 GiB is reserved by PyTorch but unallocated.", "cut off"),
+        ("RuntimeError: No executable batch size found, reached zero.", "Accelerate"),
+        ('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/cuda/CUDACachingAllocator.cpp":844', "out of"),
         ("fatal: the frobnicator is out of memory", "out of memory, with no figures"),
     ],
 )
@@ -367,6 +380,7 @@ def test_other_errors_are_named_once(text, name):
         '--> 12     raise ValueError("No available memory for the cache blocks. "',
         "ImportError: libgomp.so: cannot allocate memory in static TLS block",
         "epoch 3 memory: 1234 max_memory_allocated: 99, 3 out of 5",
+        "nvmlInit_v2 failed; omitting per-process memory info from CUDA out-of-memory messages.",
     ],
 )
 def test_talk_of_memory_is_no_message(text, tmp_path, capsys):
@@ -379,6 +393,8 @@ def test_talk_of_memory_is_no_message(text, tmp_path, capsys):
         "CUDA out of memory while tuning a small network",
         "skipping batch 7 after an OOM",
         "retrying (cuda_oom)",
+        "hit a CUDA out-of-memory in the sampler",
+        "GPU memory is full",
         "The GPU ran out of VRAM",
         "Not enough GPU memory for this resolution",
         "insufficient device memory",
@@ -432,6 +448,8 @@ CHECKPOINT = '/env/torch/utils/checkpoint.py", line 9, in forward'
         (f'File "{CHECKPOINT}\n' + after('a.py", line 1, in f', SHORT), "try activation", "already on"),
         (after('/env/torch/optim/adam.py", line 9, in _multi_tensor_adam', SHORT), "fused=True", "checkp"),
         (after('/env/modeling_utils.py", line 9, in from_pretrained', SHORT), "loading weights", "checkp"),
+        (after('/site-packages/vllm/worker.py", line 9, in load_model', SHORT), "loading weights", "checkp"),
+        (after('/site-packages/vllm/runner.py", line 9, in execute_model', SHORT), "KV cache", "checkp"),
         (after(r'C:\env\site-packages\a.py", line 9, in f', EXAMPLE), "only on Linux", "expandable"),
         (torch_2_8(EXAMPLE) + " expandable_segments is enabled. If instead", "already on", "segments:True"),
         (f"expandable_segments: memory mapping failed with OOM\n{rocm(EXAMPLE)}", "smaller", "segments:True"),
@@ -456,7 +474,7 @@ def test_a_launchers_echo_is_not_listed_beside_the_real_message():
 def test_advice_promises_nothing_and_fits_the_platform(figures, wording):
     words = " ".join(advice.describe(*contents(wording(figures))))
     assert "cure" not in words
-    assert words.count("--spill") == words.count("--spill auto")
+    assert words.count("--spill") == words.count("--spill auto") == words.count(paging_cost.describe())
     assert wording is not rocm or "`repage run" not in words
 
 

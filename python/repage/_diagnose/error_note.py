@@ -1,4 +1,4 @@
-"""Adds a breakdown of live memory to an out-of-memory error, at the moment when its traceback is shown.
+"""Adds a breakdown of live memory, and advice that fits it, to an out-of-memory error when it is shown.
 
 Finding the tensors is too slow for errors that are caught and retried. But whatever shows a traceback reads
 the exception's `__notes__` (PEP 678): Python itself, IPython, `logging`, and the workers of `multiprocessing`
@@ -14,7 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from repage._diagnose import records
+from repage._diagnose import records, remedies
 from repage._diagnose.report import endings
 from repage._units import format_bytes
 
@@ -72,7 +72,7 @@ class _NotesOnDemand:
 def _add_notes(error: BaseException, failure: records.Failure) -> list[str]:
     global last_shown
     try:
-        note = _breakdown(failure)
+        note = _breakdown(error, failure)
     except Exception as problem:
         # It runs the code of tensor subclasses, and must not hide the real error.
         note = f"Repage could not break live memory down: {problem!r}"
@@ -92,17 +92,30 @@ def _lines_of_cells(message: str) -> Iterator[str]:
             yield f"{file}:{number} is `{source}`"
 
 
-def _breakdown(failure: records.Failure) -> str:
-    from repage._diagnose import tensor_kinds
+def _breakdown(error: BaseException, failure: records.Failure) -> str:
+    from repage._diagnose import saved_activations, tensor_kinds
 
+    saved = saved_activations.find(error)
     total = rest = failure.live + failure.spilled
-    rows = []
-    for kind, addresses in tensor_kinds.addresses_by_kind().items():
-        size = min(records.awake_bytes(failure.device, addresses), rest)  # more may have been allocated since
-        rest -= size
-        if size or kind != "module buffers":
-            rows.append((size, kind))
-    rows.append((rest, "the rest: activations, inputs, caches and other tensors"))
+    sizes = {}
+    for kind, addresses in tensor_kinds.addresses_by_kind(saved.tensors).items():
+        sizes[kind] = min(records.awake_bytes(failure.device, addresses), rest)  # more may be live by now
+        rest -= sizes[kind]
+    activations = sizes[tensor_kinds.SAVED]
+    rows = [(size, kind) for kind, size in sizes.items() if size or kind not in tensor_kinds.OFTEN_ABSENT]
+    others = "other activations" if activations else "activations"
+    rows.append((rest, f"the rest: {others}, inputs, caches and other tensors"))
     what = "live and spilled" if failure.spilled else "live"
-    lines = (f"  {format_bytes(size):>11} {size / (total or 1):4.0%}  {kind}" for size, kind in rows)
-    return "\n".join([f"What holds the {format_bytes(total)} {what} on GPU {failure.device}:", *lines])
+    lines = [f"What holds the {format_bytes(total)} {what} on GPU {failure.device}:"]
+    lines += (f"  {format_bytes(size):>11} {size / (total or 1):4.0%}  {kind}" for size, kind in rows)
+    evidence = remedies.Evidence(
+        request=failure.request,
+        total=total,
+        model=total - activations - rest,
+        gradients=sizes["gradients"],
+        optimizer_state=sizes["optimizer state"],
+        saved_activations=activations,
+        checkpointing=saved.checkpointing,
+        evaluating=saved.evaluating,
+    )
+    return "\n".join([*lines, *remedies.advise(evidence)])

@@ -29,6 +29,7 @@ class Failure(NamedTuple):
     device: int
     live: int
     spilled: int
+    request: int
 
 
 def start(call: Callable[..., None], by_command: bool) -> None:
@@ -54,9 +55,9 @@ def is_interactive() -> bool:
 def find_failure(text: str | None = None) -> Failure:
     """The recent one with this text, or with no text the latest. Its message is empty if there is none."""
     wanted = None if text is None else text.encode(errors="replace")
-    fields = ctypes.c_char_p(), ctypes.c_int(), ctypes.c_size_t(), ctypes.c_size_t()
-    _call("find_failure", wanted, *map(ctypes.byref, fields))
-    return Failure(_text(fields[0].value), fields[1].value, fields[2].value, fields[3].value)
+    message, device, sizes = ctypes.c_char_p(), ctypes.c_int(), [ctypes.c_size_t() for _ in range(3)]
+    _call("find_failure", wanted, *map(ctypes.byref, (message, device, *sizes)))
+    return Failure(_text(message.value), device.value, *(size.value for size in sizes))
 
 
 def awake_bytes(device: int, addresses: Collection[int]) -> int:

@@ -6,6 +6,8 @@ import torch
 
 from repage._torch import objects
 
+SAVED = "activations saved for the backward pass"
+OFTEN_ABSENT = ("module buffers", SAVED)
 # The tensors that hold a sparse tensor's memory, by layout.
 _ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _SPARSE_PARTS = {
@@ -17,7 +19,7 @@ _SPARSE_PARTS = {
 }
 
 
-def addresses_by_kind() -> dict[str, set[int]]:
+def addresses_by_kind(saved_activations: Iterable[torch.Tensor] = ()) -> dict[str, set[int]]:
     """The addresses of their storages, on any device. One that is of several kinds counts for the first."""
     parameters: list[object] = []
     buffers: list[object] = []
@@ -39,6 +41,7 @@ def addresses_by_kind() -> dict[str, set[int]]:
             "gradients": _tensors_in([weight.grad for weight in weights if weight.is_leaf], set()),
             "optimizer state": _tensors_in(state, set()),
             "module buffers": _tensors_in(buffers, set()),
+            SAVED: saved_activations,
         }
         found: dict[str, set[int]] = {}
         for name, some in tensors.items():

@@ -1,5 +1,8 @@
 """Puts a verdict into words. It is about one request, so nothing here may promise that the job will fit."""
 
+import textwrap
+
+from repage._diagnose import paging_cost
 from repage._diagnose.explain.clues import Clue
 from repage._diagnose.explain.libraries import Named
 from repage._diagnose.explain.verdict import Cause, Verdict, judge
@@ -61,9 +64,7 @@ _CURES = {
     Cause.NO_REQUEST: "Find the whole message in the job's own output.",
 }
 _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
-_SPILL = (
-    "Last, `repage run --spill auto` goes on in host memory, where a step may take several times as long."
-)
+_WIDTH = 106
 
 
 def describe(content: Figures | NoFigures | Named) -> list[str]:
@@ -183,6 +184,7 @@ def _defragment(figures: Figures, verdict: Verdict) -> list[str]:
     return [
         first,
         "The job may need more later than this request shows. If so, add `--spill auto` to `repage run`.",
+        *_cost_of_spill(),
     ]
 
 
@@ -206,10 +208,19 @@ def _need_less(figures: Figures, verdict: Verdict) -> list[str]:
             "It failed in the optimizer's step, so a smaller batch is little help. Try fused=True, which"
         )
         lines.append("needs no temporary tensors, or an optimizer with less state.")
+    elif Clue.SERVING in figures.clues:
+        lines.append("It failed in an inference engine. Run fewer sequences at once, or shrink its KV cache:")
+        lines.append("--gpu-memory-utilization in vLLM, --mem-fraction-static in SGLang.")
     elif Clue.CHECKPOINTING in figures.clues:
         lines.append("Activation checkpointing is already on. Use a smaller batch or shorter inputs.")
     else:
         lines.append(
             "In training, try activation checkpointing if it is off. Next, use a smaller batch or model."
         )
-    return [*lines, *([_SPILL] if _can_use_repage(figures, verdict) else [])]
+    if _can_use_repage(figures, verdict):
+        lines += ["Last, `repage run --spill auto` pages to host memory.", *_cost_of_spill()]
+    return lines
+
+
+def _cost_of_spill() -> list[str]:
+    return textwrap.wrap(paging_cost.describe(), _WIDTH)

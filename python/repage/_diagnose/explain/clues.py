@@ -16,6 +16,7 @@ class Clue(enum.Flag):
     LOADING = enum.auto()  # it failed while weights were put on the card
     OPTIMIZER = enum.auto()  # or in an optimizer's step
     CHECKPOINTING = enum.auto()  # or under activation checkpointing
+    SERVING = enum.auto()  # or inside vLLM or SGLang
     WINDOWS = enum.auto()
     WORKER = enum.auto()  # of Ray, vLLM or SGLang
     OLD_TORCH = enum.auto()  # too old for Repage
@@ -26,9 +27,11 @@ class Clue(enum.Flag):
 
 NONE = Clue(0)
 _IN_A_TRACEBACK = {
-    Clue.LOADING: r"in from_pretrained | in load_state_dict | modules [/\\]+ module\.py .{0,20} in _apply",
+    Clue.LOADING: r"""in (?: from_pretrained | load_state_dict | load_model | load_weights )
+        | modules [/\\]+ module\.py .{0,20} in _apply""",
     Clue.OPTIMIZER: r"torch [/\\]+ optim [/\\]+ (?! optimizer | lr_ ) \w+ \.py",
     Clue.CHECKPOINTING: r"utils [/\\]+ checkpoint\.py",
+    Clue.SERVING: r"-packages / (?: vllm | sglang ) /",
     Clue.WINDOWS: r"\\ site-packages \\",
 }
 _IN_THE_MESSAGE = {

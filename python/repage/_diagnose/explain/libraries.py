@@ -151,6 +151,11 @@ _WORDINGS = {
         "To wake, it needs room for all its weights and its whole KV cache. Before wake_up(), have the",
         "trainer offload what it can and call torch.cuda.empty_cache(), or lower gpu_memory_utilization.",
     ),
+    r"out_of_memory \( may not be an issue": _named(
+        "a warning from torch_memory_saver",
+        "The card was full, so PyTorch freed its cache and tried again. If that failed, an error follows.",
+        doubt=Doubt.WARNING,
+    ),
     r"curesult error: 2 \( out of memory \) file=": _named(
         "torch_memory_saver could not get its memory",
         "To resume, it needs room for all that it paused. Before that, have the trainer offload what it can",
@@ -210,6 +215,21 @@ _WORDINGS = {
     r"cuda_error_out_of_memory | (?<!search for) cuda error memory allocation"
     r"| cuda (?: (?:runtime|driver)? error | failure | check fail | malloc | runtime \( ) .{0,120}?"
     + _OUT_OF_MEMORY: _beside_pytorch("CUDA"),
+    r"is reserved by pytorch but unallocated | reserved in total by pytorch": _named(
+        "cut off before the card's figures",
+        "This is the end of PyTorch's message. Find the whole of it in the job's own output.",
+        doubt=Doubt.UNKNOWN_ERROR,
+    ),
+    r"no executable batch size found": _named(
+        "Accelerate ran out of memory at every batch size",
+        "So a smaller batch is no help. Turn its search off (auto_find_batch_size) to see PyTorch's figures.",
+        doubt=Doubt.UNKNOWN_ERROR,
+    ),
+    r"nvml_success == .{0,160} cudacachingallocator": _named(
+        "out of memory, with no figures",
+        "PyTorch failed while it wrote its out-of-memory message, because NVML refused a query, as on MIG.",
+        doubt=Doubt.UNKNOWN_ERROR,
+    ),
     r"std::bad_alloc": _host("C++ could not allocate memory"),
     r"(?: error | fail | fatal | exception ) .{0,120}? out_?of_?memory | out_?of_?memory_?error": _UNKNOWN,
     r"cublas_status_ (?: not_initialized | execution_failed | internal_error )": _symptom("cuBLAS"),
@@ -218,7 +238,9 @@ _WORDINGS = {
     r"cufft_internal_error": _symptom("cuFFT"),
     r"cusolver_status_internal_error": _symptom("cuSOLVER"),
     r"killed by signal: killed | signal 9 \( sigkill \)": _KILLED,
-    rf"""out _? of _? {_KIND} _? (?: memory | vram )
+    # From 2.14, torch warns that NVML's figures will be missing from "out-of-memory messages".
+    rf"""out [_-]? of [_-]? {_KIND} [_-]? (?: memory (?!message) | vram )
+    | (?: (?: gpu | device | cuda | video ) memory | vram ) (?: is | was ) full (?!y)
     | (?: not enough | insufficient ) {_KIND} (?: memory | vram )
     | (?: memory | vram ) (?: is | was )? exhausted
     | (?: memory | cuda | gpu | device | mem_object ) _? alloc (?:ation)? _? fail
@@ -229,7 +251,7 @@ _PATTERNS = [(pattern(wording), named) for wording, named in _WORDINGS.items()]
 # Nearly every line fails this one search, and is spared the others.
 _WORTH_A_LOOK = pattern(
     "memory | alloc | oom | resource | kv cache | not a failure | _status_ | cudnn | kill"
-    "| vram | cufft | address space"
+    "| vram | cufft | address space | by pytorch | batch size found"
 )
 # Lines of source that a traceback shows.
 _SOURCE_CODE = pattern(

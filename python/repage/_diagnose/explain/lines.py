@@ -16,7 +16,7 @@ _HINTS = b"""
     statusnotinitialized validcudnn cacheblocks theavailablekvcache storedinkvcache desiredgpu
     oom vram totalcapac outofgpu outofdev outofcuda outofvideo notalloc insufficient exhaust allocationfail
     internalerror executionfailed segmentva rejectingalloc enoughgpu enoughdev enoughfree
-    enoughvideo enoughcuda
+    enoughvideo enoughcuda butunalloc totalbypytorch memoryisfull memorywasfull executablebatch nvmlsuccess
 """.split()
 _NOT_LETTERS = bytes(set(range(256)) - set(string.ascii_letters.encode()))
 _LOWER_CASE = bytes(range(256)).lower()
