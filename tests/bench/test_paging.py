@@ -91,10 +91,13 @@ def test_a_program_a_peer_and_a_report_are_modelled(run_repage, tmp_path):
 
 
 def test_on_a_gpu_it_measures(run_repage, tmp_path):
-    """The command takes the device that it is started on for a GPU."""
-    options = "--card-ratios", 0.9, "--steps", 5, "streams"
+    """The command takes the device that it is started on for a GPU. Protenix's peak is beyond this one."""
+    options = "--card-ratios", 0.9, "--steps", 5, "moe", "report_protenix"
+    options += "--settings", "spill:64GiB"  # whatever memory this machine has
     printed, results = bench(run_repage, tmp_path, *options, simulated=True, capacity=80 * GIB)
-    ((run,),) = (it["runs"] for it in results["paging"]["programs"])
+    moe, protenix = results["paging"]["programs"]
+    (run,), (too_large,) = moe["runs"], protenix["runs"]
+    assert not protenix["room"]["completed"] and too_large["completed"] and "slowdown" not in too_large
     assert "measured on the GPU (" in printed and "modelled" not in printed
     assert run["completed"] and "computing_ms" not in run["warm_step"]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from repage import _settings
 from repage._faults import Fault
-from repage_bench import devices, live, programs, progress, report
+from repage_bench import devices, live, progress, report
 from repage_bench.paging import contest, reported, runner, runs, validation
 from repage_bench.replay import Figures
 
@@ -112,7 +112,7 @@ def _refuse_options_that_do_not_apply(arguments: argparse.Namespace) -> None:
 
 def _programs(subjects: list[str]) -> list[str]:
     usual = [*contest.PEERS, *reported.cards()]
-    known = dict.fromkeys([*usual, *programs.ALL])
+    known = [*usual, *contest.OTHER_PROGRAMS]
     if unknown := [name for name in subjects if name not in known]:
         raise Fault(f"--paging has no program {unknown[0]!r}.", f"choose from {', '.join(known)}")
     return list(dict.fromkeys(subjects or usual))

@@ -7,6 +7,7 @@ from repage_bench import progress
 from repage_bench.paging import reported
 from repage_bench.paging.runs import Run, Runner
 from repage_bench.replay import Figures
+from repage_bench.tables import size
 
 CARDS = (0.9, 0.7, 0.5)
 REPAGE = "repage"
@@ -17,6 +18,19 @@ PEERS = {
     "state_heavy": ("checkpointing", "save_on_cpu"),
     "decode": ("accelerate",),
 }
+# These run only when named. The rest need what the benchmark lacks: a model of convolutions, or a clock for
+# steps that end on other streams.
+OTHER_PROGRAMS = (
+    "fold_eval",
+    "fold_train",
+    "full_card",
+    "generate",
+    "llm_decode",
+    "llm_finetune",
+    "llm_fixed",
+    "moe",
+    "pegasus",
+)
 CONTESTANTS = (REPAGE, "accelerate", "checkpointing", "save_on_cpu")
 
 # Step time over that with room, on each of CARDS.
@@ -43,35 +57,35 @@ class Contest:
         if base.program in reported.cards():  # a report's steps differ, so only the first is left out
             base = replace(base, steps=None, warm_up=1)
         room = _announced(runner, replace(base, settings=""), "with room")
+        peak = room["peak_live_bytes"] if room["completed"] else None
         runs = []
-        if room["completed"]:
-            for card, ratio in self._cards(base.program, room["peak_live_bytes"]):
-                small = replace(base, settings=self.settings, card=card)
-                run = _announced(runner, small, f"on {ratio:.2f} of its peak")
-                runs.append(
-                    {"contestant": REPAGE, "ratio": ratio, **run, **_bounds(base.program, ratio, room)}
-                )
-            for peer in self.peers(base.program):
-                runs.append(
-                    {"contestant": peer, **_announced(runner, replace(base, method=peer), f"with {peer}")}
-                )
+        for card, ratio in self._cards(base.program, peak):
+            small = replace(base, settings=self.settings, card=card)
+            run = {"contestant": REPAGE, "ratio": ratio, **_announced(runner, small, f"on {size(card)}")}
+            runs.append(run | (_bounds(base.program, ratio, room) if ratio else {}))
+        for peer in self.peers(base.program):
+            runs.append(
+                {"contestant": peer, **_announced(runner, replace(base, method=peer), f"with {peer}")}
+            )
         for run in runs:
-            if run["completed"]:
+            if run["completed"] and room["completed"]:
                 run["slowdown"] = run["step_ms"] / room["step_ms"]
         return {"name": base.program, "room": room, "runs": runs}
 
-    def _cards(self, program: str, peak: int) -> list[tuple[int, float]]:
+    def _cards(self, program: str, peak: int | None) -> list[tuple[int, float | None]]:
+        """A report has its own card, so it runs even on a GPU that is too small to show its peak."""
         if REPAGE not in self.contestants:
             return []
         if card := reported.cards().get(program):
-            return [(card, card / peak)]
-        return [(int(ratio * peak), ratio) for ratio in self.cards]
+            return [(card, card / peak if peak else None)]
+        return [(int(ratio * peak), ratio) for ratio in self.cards] if peak else []
 
 
 def has_a_fault(program: Figures) -> bool:
-    """Whether Repage failed for any reason but the time limit. A peer's failure is only a result."""
-    ours = [program["room"], *(it for it in program["runs"] if it["contestant"] == REPAGE)]
-    return any(not it["completed"] and it.get("ending") != "stopped" for it in ours)
+    """Whether Repage crashed, or ran out of memory with spill. A peer's failure is only a result."""
+    ours = [it for it in program["runs"] if it["contestant"] == REPAGE]
+    unfinished = [it for it in ours if not it["completed"] and it.get("ending") != "stopped"]
+    return bool(unfinished) or program["room"].get("ending") == "failed"
 
 
 def _announced(runner: Runner, run: Run, where: str) -> Figures:
