@@ -52,6 +52,12 @@ def test_a_torch_without_cuda_is_refused(run_repage, fake_torch, tmp_path):
     assert done.returncode == 1 and "CPU-only build" in done.stderr
 
 
+def test_beside_onnx_runtime_it_is_only_named(run_repage, fake_torch):
+    env = fake_torch("2.11.0+cpu", cuda=None)
+    done = run_repage("run", "--simulate", "24GB", "-c", "pass", env=env, simulated=False)
+    assert "no CUDA build of torch" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("stats", "uncaught", "words"),
     [

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from repage import _simulator
+from repage import _simulator, _toolchain
 from repage._commands.sizes import card_size
 from repage._diagnose.report import files
 
@@ -15,6 +15,9 @@ _MOST_CARDS = 16
 _NOTICE = """\
 repage: the GPU is simulated. Memory is counted, but values are not computed: what the job prints is
   meaningless, and so is any checkpoint that it saves. Once steps repeat, Ctrl-C gives the answer."""
+_WITHOUT_TORCH = (
+    "  This Python has no CUDA build of torch, so only what is put on repage.allocators will be counted."
+)
 
 
 class Cards(NamedTuple):
@@ -38,4 +41,6 @@ def prepare(chosen: Cards, environment: Mapping[str, str]) -> dict[str, str]:
     result = {**environment, **device, files.FIT_VARIABLE: str(os.getpid())}
     result.pop("CUDA_VISIBLE_DEVICES", None)  # it speaks of real devices
     print(_NOTICE, file=sys.stderr, flush=True)
+    if not _toolchain.has_cuda_torch():
+        print(_WITHOUT_TORCH, file=sys.stderr, flush=True)
     return result

@@ -37,7 +37,7 @@ def _verdict(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]
         return
     if uncaught and not isinstance(uncaught[0], KeyboardInterrupt):
         yield f"no answer for {card}: the job ended early, with {type(uncaught[0]).__name__}."
-        yield "It may depend on computed values, or on what is not simulated, such as NCCL or cuFFT."
+        yield "It may need computed values, or what is not simulated, such as NCCL, cuFFT or torch.compile."
         return
     so_far = "up to the interruption, " if uncaught else ""
     if failures:
