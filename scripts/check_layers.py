@@ -26,6 +26,8 @@ LAYERS = [
     [*USERS, *COMMAND_LINE],
     ["python"],
     ["torch_plugin"],
+    ["torch_plugin/paging"],
+    ["torch_plugin/paging/plan"],
     ["torch_plugin/requests"],
     ["torch_plugin/history"],
     ["torch_plugin/pools"],

@@ -4,15 +4,17 @@
 // A file includes its own folder and those below it:
 //
 //   *_methods.h     The methods of CUDAAllocator, one group to a file
+//   paging/         The pager, which moves tensors to the host and back while a job does not fit
 //   requests/       Allocating and freeing, and the state of each device
 //   history/        Statistics, snapshots and recorded history
 //   pools/          The pools of graphs, of torch.cuda.MemPool and of repage.region()
 //   compatibility/  What depends on torch's version, its settings and its symbol names
 //   base/           Small tools, and the terms that the other files use (start with basics.h)
 //
-// This is the only translation unit, because the adapter is compiled on the user's machine and PyTorch's
-// headers take seconds to compile. It holds the two ways in: repage::install_in_torch() for C++ programs, and
-// the C functions that the Python package calls.
+// The adapter is compiled on the user's machine, and PyTorch's headers take seconds to compile. So there are
+// only two translation units: paging.cpp for the pager, which C++ programs do without, and this one. It holds
+// the two ways in: repage::install_in_torch() for C++ programs, and the C functions that the Python package
+// calls.
 
 // PyTorch's Linux builds define this. Without it, its headers warn that expandable segments are unsupported.
 #define PYTORCH_C10_DRIVER_API_SUPPORTED
@@ -21,6 +23,7 @@
 
 #include "block_methods.h"
 #include "history_methods.h"
+#include "outcome.h"
 #include "pool_methods.h"
 #include "requests/relocation.h"
 #include "sharing_methods.h"
@@ -58,40 +61,12 @@ void install_in_torch() {
 
 namespace {
 
+using repage::adapter::attempt;
 using repage::adapter::check;
+using repage::adapter::kDone;
+using repage::adapter::last_error;
+using repage::adapter::Outcome;
 using repage::adapter::requests;
-
-// An exception cannot pass through ctypes. So each C function returns one of these and leaves the message in
-// `last_error`, and the Python package raises the exception of that name.
-enum Outcome : int { kDone, kRuntimeError, kValueError, kOutOfMemoryError };
-
-thread_local std::string last_error;
-
-// For a shortage that came straight from the core, as that of a wake does.
-void finish_last_error() {
-  if (last_error != repage_last_error()) return;
-  const repage_fw_shortage shortage = *repage_fw_last_shortage();
-  if (auto* device = requests->devices.find(shortage.device))
-    last_error = finish_message(last_error, shortage, *device, requests->listeners);
-}
-
-template <typename Action>
-Outcome attempt(const Action& action) noexcept {
-  try {
-    action();
-    return kDone;
-  } catch (const c10::Error& error) {
-    last_error = error.what_without_backtrace();
-    if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) {
-      repage::adapter::or_say("describing a shortage", finish_last_error);
-      return kOutOfMemoryError;
-    }
-    return dynamic_cast<const c10::ValueError*>(&error) != nullptr ? kValueError : kRuntimeError;
-  } catch (const std::exception& error) {
-    last_error = error.what();
-    return kRuntimeError;
-  }
-}
 
 }  // namespace
 
@@ -228,17 +203,11 @@ REPAGE_API int repage_adapter_ban_spill(int on) {
   return attempt([&] { requests->spill_ban.set(on != 0); });
 }
 
-// These two leave their result as it is for a device that has not been opened.
+// It leaves its result as it is for a device that has not been opened.
 REPAGE_API int repage_adapter_spilled_bytes(int device, repage_fw_gauge* out) {
   return attempt([&] {
     if (const auto* used = requests->devices.find(device))
       std::ranges::copy(repage::adapter::counters_of(used->core, false).spilled_bytes, out);
-  });
-}
-
-REPAGE_API int repage_adapter_end_period(int device, repage_fw_period* out) {
-  return attempt([&] {
-    if (const auto* used = requests->devices.find(device)) check(repage_fw_end_period(used->core, out));
   });
 }
 

@@ -15,6 +15,7 @@ class PoolMethods : public Base {
     const PoolPtr created =
         devices().open(device).pools.begin_route(id, std::move(filter), requests->wants_plain_memory());
     if (Region* region = Regions::current(); region != nullptr && created) region->adopt(created);
+    if (PagingHooks* paging = PagingHooks::installed) paging->settle();
   }
   void endAllocateToPool(DeviceIndex device, MempoolId_t id) override { pools(device).end_route(id); }
   void releasePool(DeviceIndex device, MempoolId_t id) override { pools(device).release(id); }

@@ -42,8 +42,9 @@ void write_struct(Struct* theirs, Struct ours, const char* name) {
 }
 
 // The flags with which a request may be served from its stream's cache, and all of them.
-inline constexpr uint64_t kHitFlags =
-    uint64_t{REPAGE_NO_SPILL | REPAGE_TRANSIENT_STREAM} | REPAGE_FW_FROM_TORCH | REPAGE_FW_OPTIONAL;
+inline constexpr uint64_t kHitFlags = uint64_t{REPAGE_NO_SPILL | REPAGE_TRANSIENT_STREAM} |
+                                      REPAGE_FW_FROM_TORCH | REPAGE_FW_OPTIONAL | REPAGE_FW_AT_ONCE |
+                                      REPAGE_FW_INTO_HEADROOM;
 inline constexpr uint64_t kRequestFlags = kHitFlags | REPAGE_PREFER_HOST;
 
 void check_size(size_t size);

@@ -19,7 +19,7 @@ repage_status repage_fw_spill_is_on(int* on) {
 
 repage_status repage_fw_set_spill_hook(repage_allocator* allocator, void (*hook)(void*, const char*),
                                        void* user) {
-  return with_lock(allocator, [&](Call& held) { held.features.host_pages.set_first_spill_hook(hook, user); });
+  return with_lock(allocator, [&](Call& held) { held.features.host_pages.set_spill_hook(hook, user); });
 }
 
 repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer, repage_fw_placement* out) {
@@ -29,7 +29,18 @@ repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer,
 
 int64_t repage_fw_end_era(void) { return Eras::end_present(); }
 
-repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out) {
-  return with_lock(allocator,
-                   [&](Call& held) { required(out, "out") = held.features.host_pages.end_period(held); });
+repage_status repage_fw_bytes_on_card(repage_allocator* allocator, size_t* bytes) {
+  return with_lock(allocator, [&](Call& held) {
+    const Counters& counters = held->usage.now();
+    required(bytes, "bytes") =
+        excess(held->usage.awake_bytes() + counters.pending_bytes(), counters.spilled.now());
+  });
+}
+
+repage_status repage_fw_set_paging(repage_allocator* allocator, int on) {
+  return with_lock(allocator, [&](Call& held) { held->policy.set_paging(on != 0); });
+}
+
+repage_status repage_fw_count_copy(repage_allocator* allocator, size_t size, int change) {
+  return with_lock(allocator, [&](Call& held) { held->usage.count_copy(size, change); });
 }

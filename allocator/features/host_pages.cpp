@@ -46,12 +46,7 @@ Block* take_on_host(Section& held, Miss miss) {
 
 }  // namespace
 
-Block* HostPages::take(Section& held, const Miss& miss) {
-  const Counters& counters = held->usage.now();
-  const size_t free = std::min(held->available(), excess(miss.size, held->gpu.page_size()));
-  card_holds_ = std::min(card_holds_, excess(counters.bytes.now() + free, counters.spilled.now()));
-  return take_on_host(held, miss);
-}
+Block* HostPages::take(Section& held, const Miss& miss) { return take_on_host(held, miss); }
 
 Block* HostPages::take_by_choice(Section& held, const Supply& supply, const Order& order) {
   for (bool has_waited = false;; has_waited = true) {
@@ -73,12 +68,13 @@ void HostPages::note_live(Parts& parts, Block* block, bool by_choice) noexcept {
   if (!by_choice) timer_.note_spill(now(parts));
   heap_of(block).mark_spilled(block, by_choice);
   timer_.note_use(now(parts));
-  if (by_choice || std::exchange(has_spilled_, true)) return;
+  if (by_choice) return;
   attempt([&] {
+    const auto& hook = on_spill_;
+    if (std::exchange(has_spilled_, true)) return hook.function ? hook.function(hook.user, nullptr) : void();
     const std::string notice = concat("GPU ", parts.gpu.ordinal(), " is full, so ", Bytes{block->size()},
                                       " went to host memory, and up to ", Bytes{parts.settings().spill},
-                                      " may. Work on those pages is much slower.");
-    const auto& hook = on_first_spill_;
+                                      " may. The job goes on, more slowly.");
     hook.function ? hook.function(hook.user, notice.c_str()) : warn(notice.c_str());
   });
 }
@@ -93,22 +89,6 @@ void HostPages::release_due_pages(Section& held) noexcept {
     release_idle_host_pages(*held);
     if (!has_idle_host_pages_in_use(*held)) timer_.stop();
   });
-}
-
-repage_fw_period HostPages::end_period(Section& held) {
-  const Counters& counters = held->usage.now();
-  const size_t peak = counters.bytes.period_peak(), least = held->usage.least_spilled();
-  // A block spills whole, although the card may lack only a part of it.
-  const size_t lacked = excess(excess(peak, least), card_holds_);
-  repage_fw_period period{std::min(held->gpu.capacity(), held->budget.limit()), least,
-                          std::min(held->usage.spill_rise(), lacked), counters.spilled.now(), 0};
-  if (period.spilled) {
-    held.use_driver();
-    period.spare = excess(held->available(), peak - counters.bytes.now());
-  }
-  held->usage.begin_period();
-  card_holds_ = kUnlimited;
-  return period;
 }
 
 void release_idle_host_pages(Parts& parts) {

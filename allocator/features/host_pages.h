@@ -9,7 +9,7 @@ namespace repage {
 // host pages for the next spill, and gives them back when none comes.
 class HostPages final : public Overflow {
  public:
-  void set_first_spill_hook(void (*hook)(void*, const char*), void* user) { on_first_spill_ = {hook, user}; }
+  void set_spill_hook(void (*hook)(void*, const char*), void* user) { on_spill_ = {hook, user}; }
 
   bool is_open(const Parts& parts) const override { return parts.settings().spill; }
   Block* take(Section& held, const Miss& miss) override;
@@ -20,20 +20,18 @@ class HostPages final : public Overflow {
   void note_live(Parts& parts, Block* block, bool by_choice) noexcept;
   void note_freed(const Parts& parts) noexcept { timer_.note_use(now(parts)); }
 
-  bool idle_pages_are_due(const Parts& parts) const { return timer_.is_due(now(parts)); }
+  bool idle_pages_are_due(const Parts& parts) const {
+    return timer_.is_due(now(parts)) && !parts.policy.is_paging();
+  }
   // Never waits. What a stream may still be using is left for a later call.
   void release_due_pages(Section& held) noexcept;
-
-  // How full the card has been since the last call, from which a framework chooses what should leave it.
-  repage_fw_period end_period(Section& held);
 
  private:
   static uint64_t now(const Parts& parts) { return parts.usage.now().blocks.added(); }
 
   HostPageTimer timer_;
-  Hook<void(void*, const char*)> on_first_spill_;
+  Hook<void(void*, const char*)> on_spill_;
   bool has_spilled_ = false;
-  size_t card_holds_ = kUnlimited;  // the least that the card could have held, at this period's spills
 };
 
 // Those that no stream can still be using. It runs inside a DriverScope and outside any capture.

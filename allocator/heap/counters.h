@@ -14,41 +14,32 @@ class Gauge {
   void add(bool large, size_t amount) noexcept {
     added_[large] += amount;
     now_[large] += amount;
-    if (now_[large] > peak_[large]) peak_[large] = now_[large];
-    if (now(kAll) > peak_[kAll]) peak_[kAll] = now(kAll);
+    if (now_[large] > peak_[large] + copies_[large]) peak_[large] = now_[large] - copies_[large];
+    if (now(kAll) > peak_[kAll] + copies_[kAll]) peak_[kAll] = now(kAll) - copies_[kAll];
   }
   void remove(bool large, size_t amount) noexcept { now_[large] -= amount; }
 
   size_t now(Part part = kAll) const { return part == kAll ? now_[kSmall] + now_[kLarge] : now_[part]; }
-  size_t peak(Part part = kAll) const { return std::max(peak_before_period_[part], peak_[part]); }
+  // A pager's second copy of a tensor is a block like any other, but is left out of the peaks and of shown().
+  void count_copy(bool large, int64_t amount) noexcept { copies_[large] += amount, copies_[kAll] += amount; }
+  size_t shown(Part part = kAll) const { return excess(now(part), copies_[part]); }
+  size_t peak(Part part = kAll) const { return peak_[part]; }
   size_t peak_ever() const { return std::max(earlier_peak_, peak()); }
   size_t added(Part part = kAll) const {
     return part == kAll ? added_[kSmall] + added_[kLarge] : added_[part];
   }
   size_t removed(Part part = kAll) const { return added(part) - now(part); }
 
-  // The peak since begin_period(). That and reset_peaks() have different callers, and leave each other's peak
-  // alone.
-  size_t period_peak() const { return std::max(period_peak_before_reset_, peak_[kAll]); }
-
   void reset_peaks() {
     earlier_peak_ = peak_ever();
-    period_peak_before_reset_ = period_peak();
-    peak_before_period_ = {};
-    peak_ = {now(kSmall), now(kLarge), now(kAll)};
-  }
-  void begin_period() {
-    peak_before_period_ = {peak(kSmall), peak(kLarge), peak(kAll)};
-    period_peak_before_reset_ = 0;
-    peak_ = {now(kSmall), now(kLarge), now(kAll)};
+    peak_ = {shown(kSmall), shown(kLarge), shown(kAll)};
   }
 
  private:
   std::array<size_t, 2> now_{};
   std::array<size_t, 2> added_{};
-  std::array<size_t, 3> peak_{};  // since the later of reset_peaks() and begin_period()
-  std::array<size_t, 3> peak_before_period_{};
-  size_t period_peak_before_reset_ = 0;
+  std::array<size_t, 3> peak_{};  // since reset_peaks()
+  std::array<size_t, 3> copies_{};
   size_t earlier_peak_ = 0;
 };
 

@@ -72,7 +72,7 @@ void Heap::put_back(Block* taken) noexcept {
 
 void Heap::mark_spilled(Block* live, bool preferred) noexcept {
   live->marks_ |= preferred ? kSpilled | kPrefersHost : kSpilled;
-  usage_.on_spilled(large(), live->size_, preferred);
+  usage_.on_spilled(large(), live->size_);
 }
 
 void Heap::mark_used_by(Block* live, const Timeline& user) noexcept {

@@ -115,16 +115,13 @@ class Usage {
   }
   // Host pages count as reserved only while a block stands on them. Programs take reserved less allocated
   // bytes for device memory that they could still get.
-  void on_spilled(bool large, size_t bytes, bool asked_for) noexcept {
-    if (asked_for) least_spilled_ += bytes;  // so that it is no rise
+  void on_spilled(bool large, size_t bytes) noexcept {
     counters_.spilled.add(large, bytes);
     counters_.reserved.add(large, bytes);
-    spill_rise_ = std::max(spill_rise_, counters_.spilled.now() - least_spilled_);
   }
   void on_unspilled(bool large, size_t bytes) noexcept {
     counters_.spilled.remove(large, bytes);
     counters_.reserved.remove(large, bytes);
-    least_spilled_ = std::min(least_spilled_, counters_.spilled.now());
   }
   void on_host_pages_replaced(PoolAccount& pool, bool large, size_t bytes) noexcept {
     change(pool, [&] { pool.reserved_ += bytes; });
@@ -133,15 +130,6 @@ class Usage {
   // Memory has come to these addresses, or is about to leave them.
   void on_backed(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
   void on_unbacked(const Owner& owner, Range range, Tier tier = Tier::kDevice) noexcept;
-
-  // Starts Gauge::period_peak() of live bytes, and the two figures below, afresh.
-  void begin_period() noexcept {
-    counters_.bytes.begin_period();
-    spill_rise_ = 0;
-    least_spilled_ = counters_.spilled.now();
-  }
-  size_t least_spilled() const { return least_spilled_; }
-  size_t spill_rise() const { return spill_rise_; }
 
   // Live bytes outside sleeping pools.
   size_t awake_bytes() const { return counters_.bytes.now() - asleep_bytes_; }
@@ -163,6 +151,14 @@ class Usage {
   void on_dropped_asleep(PoolAccount& pool, bool large, size_t bytes) noexcept;
   void on_kept_asleep(PoolAccount& pool, size_t bytes) noexcept;
 
+  // See repage_fw_count_copy.
+  void count_copy(size_t requested, int64_t change) noexcept {
+    const size_t size = round_up(requested, kQuantum);
+    const bool large = size > kLargestSmallBlock;
+    for (Gauge* gauge : {&counters_.bytes, &counters_.active_bytes, &counters_.reserved})
+      gauge->count_copy(large, change * static_cast<int64_t>(size));
+    counters_.requested.count_copy(large, change * static_cast<int64_t>(requested));
+  }
   void count_miss() { ++counters_.misses; }
   void count_retry() { ++counters_.retries; }
   void count_failure(PoolAccount& pool) { ++counters_.failures, ++pool.failures_; }
@@ -185,9 +181,7 @@ class Usage {
   void* hook_user_ = nullptr;
   size_t asleep_bytes_ = 0;
   size_t sleeping_bytes_ = 0;
-  size_t least_spilled_ = 0;
   size_t owed_ = 0;
-  size_t spill_rise_ = 0;
   Counters counters_;
   Counters baseline_;
 };

@@ -31,10 +31,15 @@ class Policy {
   size_t room_within_slack(size_t held, size_t room, size_t live, size_t size) const;
   // Whether a move may retire more addresses, when `retired` bytes of them wait for a device wait.
   bool may_retire_more(size_t retired) const {
-    return retired < capacity_ / 4 * tuning_.most_retired_quarters;
+    return retired < (is_paging_ ? capacity_ * Tuning::kRetiredCardsWhilePaging
+                                 : capacity_ / 4 * tuning_.most_retired_quarters);
   }
   // How many of those one request unmaps after its wait.
   size_t most_to_unmap() const { return capacity_ / 4; }
+
+  // See repage_fw_set_paging.
+  void set_paging(bool on) { is_paging_ = on; }
+  bool is_paging() const { return is_paging_; }
 
   bool is_too_much_orphaned(size_t bytes) const { return bytes > capacity_ / tuning_.card_over_orphaned; }
 
@@ -74,6 +79,7 @@ class Policy {
   size_t peak_live_ = 0;  // since the last trim, as of the last miss
   size_t handle_size_ = 0;
   LifetimePredictor predictor_;
+  bool is_paging_ = false;
 };
 
 }  // namespace repage

@@ -69,6 +69,13 @@ struct Tuning {
   // wait once they add up to so many quarters of the card. Unmapping takes half as long as mapping, so even
   // all of them take less time than mapping the card did. A request unmaps one quarter, unless it needs more.
   size_t most_retired_quarters = 6;
+  // A pager moves pages at every step. So it gets this many cards, and each move unmaps twice what it maps of
+  // the addresses that the last wait has covered. That is hidden behind the kernels, which a long pause would
+  // not be.
+  static constexpr size_t kRetiredCardsWhilePaging = 32;
+  // Large blocks leave this much to small ones meanwhile, which could get pages back only by waiting for the
+  // device.
+  static constexpr size_t kSmallCacheWhilePaging = 64 * kMiB;
   // Streams that were destroyed without notice may hold this fraction of the card; see
   // Parts::naming_for().
   size_t card_over_orphaned = 16;

@@ -137,10 +137,8 @@ std::string in_pytorchs_words(const Shortage& shortage) {
 }  // namespace
 
 const char* paging_cost() {
-  return "With spill, a training or prefill step takes about 1.0 to 1.3 times as long if the card holds 70% "
-         "of "
-         "its peak, and up to about twice as long if it holds half. Decoding one token at a time is bound by "
-         "the bus.";
+  return "With spill, a step of LoRA training or of prefill takes about 1.0 to 1.4 times as long on half of "
+         "its peak. Short steps with much optimizer state, and decoding, take several times as long.";
 }
 
 std::string explain(const Shortage& shortage, repage_fw_reader reader) {

@@ -86,9 +86,10 @@ void fill(repage_fw_gauge* out, const Parts& parts, Gauge Counters::*which) {
   const Gauge& gauge = parts.usage.now().*which;
   const Gauge& baseline = parts.usage.baseline().*which;
   for (const Gauge::Part part : {Gauge::kAll, Gauge::kSmall, Gauge::kLarge}) {
-    *out++ = {static_cast<int64_t>(gauge.now(part)), static_cast<int64_t>(gauge.peak(part)),
+    *out++ = {static_cast<int64_t>(gauge.shown(part)), static_cast<int64_t>(gauge.peak(part)),
               static_cast<int64_t>(gauge.added(part) - baseline.added(part)),
-              static_cast<int64_t>(gauge.removed(part) - baseline.removed(part))};
+              static_cast<int64_t>(gauge.added(part) - gauge.shown(part) -
+                                   (baseline.added(part) - baseline.shown(part)))};
   }
 }
 
@@ -101,7 +102,7 @@ int64_t since_reset(const Parts& parts, uint64_t Counters::*which) {
 repage_stats statistics_of(const Parts& parts) {
   const Counters& counters = parts.usage.now();
   return {.struct_size = sizeof(repage_stats),
-          .live_bytes = counters.bytes.now(),
+          .live_bytes = counters.bytes.shown(),
           .peak_live_bytes = counters.bytes.peak_ever(),
           .live_blocks = counters.blocks.now(),
           .pending_bytes = counters.pending_bytes(),

@@ -57,8 +57,12 @@ void BlockSearch::start_over() {
 // Looks in the stream's own cache, which needs no driver, and tells the program of the first miss.
 Step BlockSearch::begin_round(Section& held) {
   miss_ = order_.miss(held);
+  const auto has = [this](uint64_t flag) { return (order_.request.flags & flag) != 0; };
   terms_ = {.bytes = miss_.size,
-            .optional = (order_.request.flags & REPAGE_FW_OPTIONAL) != 0,
+            .optional = has(REPAGE_FW_OPTIONAL),
+            .may_wait = !has(REPAGE_FW_AT_ONCE),
+            .may_enter_headroom =
+                !has(REPAGE_FW_OPTIONAL) || !held->settings().spill || has(REPAGE_FW_INTO_HEADROOM),
             .under_cap = true,
             .may_spill = order_.overflow != nullptr,
             .may_unmap = false};

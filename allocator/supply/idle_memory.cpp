@@ -11,6 +11,7 @@ std::pmr::vector<IdleHandle> IdleMemory::handles(const Wanted& wanted) {
     const bool is_own = &pool == wanted.pool;
     if (!missing || cache.tier() != wanted.tier || !pool.paged() || !pool.gives_memory_away()) return;
     if (wanted.only_own && !is_own) return;
+    if (!cache.heap().large() && cache.bytes() < wanted.least_small_cache) return;
     const size_t before = idle.size();
     size_t found = add_handles(cache, wanted, missing, idle);
     if (!is_own && pool.surplus() != kUnlimited && wanted.tier == Tier::kDevice) {

@@ -38,7 +38,8 @@ class IdleMemory {
     bool only_own = false;         // look in no other pool
     const Cache* first = nullptr;  // to look in before all others
     Tier tier = Tier::kDevice;
-    size_t least_block = 0;  // smaller free blocks keep their handles
+    size_t least_block = 0;        // smaller free blocks keep their handles
+    size_t least_small_cache = 0;  // and so does a cache of small blocks that has less
   };
   // Those whose loss does least harm come first.
   std::pmr::vector<IdleHandle> handles(const Wanted& wanted);

@@ -21,8 +21,10 @@ class Need {
 
   // What Supply has to know when a need cannot be met.
   struct Terms {
-    size_t bytes = 0;        // of device memory, as of the last meet()
-    bool optional = false;   // it is then given up, with no eviction and no error
+    size_t bytes = 0;       // of device memory, as of the last meet()
+    bool optional = false;  // it is then given up, with no eviction and no error
+    bool may_wait = true;
+    bool may_enter_headroom = true;
     bool under_cap = false;  // its pool's cap binds it
     bool may_spill = false;  // for the error's advice
     bool may_unmap = true;   // it is in no capture

@@ -119,6 +119,7 @@ MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::sp
   // With spill on, the alternative to a move is a spill.
   const bool spares_headroom =
       allowance.headroom && allowance.freely == allowance.at_most && !policy_.settings().spill;
+  const bool spares_small_blocks = policy_.is_paging() && miss.heap().large();
   auto idle = idle_.handles({.taker = may_take_in_order(miss) ? miss.cache : nullptr,
                              .spared = placement.range,
                              .bytes = lacking,
@@ -128,7 +129,8 @@ MappingPlan Remapper::plan(const Miss& miss, const Placement& placement, std::sp
                              .pool = miss.adds ? nullptr : &miss.pool(),
                              .only_own = is_near_cap(miss),
                              .first = prewarmed_for(miss),
-                             .least_block = spares_headroom ? Tuning::kLeastHeadroomDonor : 0});
+                             .least_block = spares_headroom ? Tuning::kLeastHeadroomDonor : 0,
+                             .least_small_cache = spares_small_blocks ? Tuning::kSmallCacheWhilePaging : 0});
   MappingPlan plan = plan_on_grid(gaps, idle, grid, allowance, memory_);
   if (plan.verdict != MappingPlan::Verdict::kImpossible || miss.reach == Reach::kNear) return plan;
   keep_larger_handles_from_small_blocks(miss, idle, grid.step);
@@ -174,6 +176,7 @@ Block* Remapper::commit(const Miss& miss, const Placement& placement, std::span<
     near = heap.fill(gap->hole, run, *miss.cache, last_use);
   }
   Block* block = heap.take(near, miss.within(placement.range), *miss.cache);
+  if (policy_.is_paging()) retired_.note_device_wait(2 * moved);
   if (!miss.capturing) retired_.unmap_unused();
   return block;
 }

@@ -21,8 +21,7 @@ Step try_with(Section& held, Need& need, Effort effort) {
 
 Step enter_headroom(Section& held, Need& need) {
   const Need::Terms& terms = need.terms();
-  if (!terms.bytes || held->settings().headroom || (terms.optional && held->settings().spill))
-    return Step::kShort;
+  if (!terms.bytes || held->settings().headroom || !terms.may_enter_headroom) return Step::kShort;
   const size_t before = held->budget.held();
   const Step step = try_with(held, need, Effort::kIntoHeadroom);
   held->budget.note_headroom_taken(excess(held->budget.held(), before));
@@ -88,8 +87,8 @@ void Supply::provide(Section& held, Need& need) const {
     if (step == Step::kShort) held.use_driver();
     if (step == Step::kShort && !need.could_fit(*held, Effort::kOrdinary)) step = overflow(held, need);
     if (step == Step::kShort && prefers_headroom_to_waiting(*held, need)) step = enter_headroom(held, need);
-    if (step == Step::kShort) step = need.wait_for_memory(held);
-    if (step == Step::kShort) step = free_idle_segments(held, need);
+    if (step == Step::kShort && need.terms().may_wait) step = need.wait_for_memory(held);
+    if (step == Step::kShort && need.terms().may_wait) step = free_idle_segments(held, need);
     if (step == Step::kShort) step = overflow(held, need);
     if (step == Step::kShort) step = insist(held, need);
     if (step == Step::kAgain) continue;

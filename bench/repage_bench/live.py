@@ -50,7 +50,9 @@ def trace(job: Job) -> Trace:
 
 
 def _run(job: Job, allocator: Allocator, card: int | None, environment: Mapping[str, str]) -> Figures:
-    request = json.dumps({**vars(job), "card": card, "on_repage": allocator is REPAGE})
+    request = json.dumps(
+        {**vars(job), "card": card, "on_repage": allocator.is_repage, "settings": allocator.repage_settings}
+    )
     with tempfile.NamedTemporaryFile("r") as answer:
         done = subprocess.run(
             [sys.executable, "-m", "repage_bench.live_child", request, answer.name],

@@ -15,9 +15,12 @@ import repage
 from repage_bench import programs
 
 
-def run(program: str, steps: int, seed: int, card: int | None, on_repage: bool) -> dict[str, Any]:
+def run(
+    program: str, steps: int, seed: int, card: int | None, on_repage: bool, settings: str
+) -> dict[str, Any]:
     if on_repage:
         repage.install()
+        repage.configure(settings)
     total = torch.cuda.mem_get_info()[1]
     if card is not None and card < total:
         torch.cuda.set_per_process_memory_fraction(card / total)
@@ -27,6 +30,8 @@ def run(program: str, steps: int, seed: int, card: int | None, on_repage: bool) 
         for _ in itertools.islice(running, steps):
             figures["steps_done"] += 1
         torch.cuda.synchronize()
+    if on_repage and repage.paging_stats()["starts"]:
+        figures["paging"] = repage.paging_stats()
     return figures
 
 

@@ -28,6 +28,10 @@ typedef struct repage_fw_range {
 /* A request flag: the caller can do without the block. If the memory that it asks for is not to be had, host
  * pages included, the call succeeds with NULL and counts no failure. */
 #define REPAGE_FW_OPTIONAL ((uint64_t)1 << 49)
+/* Two flags that go with REPAGE_FW_OPTIONAL. With the first, the request gives up rather than wait for a
+ * stream or the device. With the second it may enter the headroom, although spill is on. */
+#define REPAGE_FW_AT_ONCE ((uint64_t)1 << 50)
+#define REPAGE_FW_INTO_HEADROOM ((uint64_t)1 << 51)
 
 /* repage_allocate with REPAGE_FW_FROM_TORCH. */
 REPAGE_API repage_status repage_fw_allocate(repage_allocator* allocator, size_t size, repage_stream stream,
@@ -263,8 +267,8 @@ REPAGE_API const char* repage_fw_paging_cost(void);
 
 /* Whether the settings of the process-wide allocators allow spill. It needs no driver. */
 REPAGE_API repage_status repage_fw_spill_is_on(int* on);
-/* Gets the notice of the allocator's first spill, which is otherwise printed. It has the rules of the event
- * hook. */
+/* Runs whenever a block spills, with the rules of the event hook. The first time it gets the notice that is
+ * otherwise printed, and afterwards NULL. */
 REPAGE_API repage_status repage_fw_set_spill_hook(repage_allocator* allocator,
                                                   void (*hook)(void* user, const char* notice), void* user);
 
@@ -287,17 +291,18 @@ REPAGE_API int64_t repage_fw_end_era(void);
 REPAGE_API repage_status repage_fw_placement_of(repage_allocator* allocator, void* pointer,
                                                 repage_fw_placement* out);
 
-/* How full the device was during a period, such as one step of training. */
-typedef struct repage_fw_period {
-  size_t capacity;
-  size_t least_spilled;
-  size_t rise;    /* what more would have had to be off the card, for nothing else to spill */
-  size_t spilled; /* at its end */
-  size_t spare;   /* device memory that was to be had even at its peak; 0 if nothing is spilled at its end */
-} repage_fw_period;
+/* The bytes of live and pending blocks that stand on device memory. It calls no driver. */
+REPAGE_API repage_status repage_fw_bytes_on_card(repage_allocator* allocator, size_t* bytes);
 
-/* Describes the period since the previous call, and begins the next. */
-REPAGE_API repage_status repage_fw_end_period(repage_allocator* allocator, repage_fw_period* out);
+/* A pager has a second copy of some tensors, which the statistics of live and reserved bytes should leave
+ * out. It passes a `change` of 1 before it allocates such a block, and -1 once the block is freed or was
+ * refused. */
+REPAGE_API repage_status repage_fw_count_copy(repage_allocator* allocator, size_t size, int change);
+
+/* Says that a pager keeps the card full, and turns its contents over at every step. Idle host pages are then
+ * kept until a trim, since they take 0.2 s a GiB to create. And far more of the addresses that moved pages
+ * have left stay mapped, so that the wait for the device which lets them go is rare. */
+REPAGE_API repage_status repage_fw_set_paging(repage_allocator* allocator, int on);
 
 /* ---- Sharing between processes ---- */
 

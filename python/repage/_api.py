@@ -45,6 +45,18 @@ def stats(device: object = None) -> dict[str, int]:
     return adapter.stats(devices.index_of(device))
 
 
+def paging_stats(device: object = None) -> dict[str, int]:
+    """What the pager has moved on a device, in all and in the latest step, and what had to stay.
+
+    The device is given as for `stats`. The figures are all 0 until a tensor has spilled.
+    """
+    from repage._spill import figures
+    from repage._torch import adapter, devices
+
+    adapter.require()
+    return figures.of(devices.index_of(device))
+
+
 def region(tag: str) -> AbstractContextManager[None]:
     """Tags what this thread allocates in the `with` block, and the graphs that it captures there.
 
@@ -105,10 +117,11 @@ def offload(*objects: object) -> int:
     warns of whatever it leaves. The caller promises that no other thread uses them meanwhile, and that
     nothing has kept a number from `data_ptr()`.
     """
-    from repage._spill import storages
+    from repage._spill import pager, storages
     from repage._torch import adapter
 
     adapter.require()
+    pager.allow()
     adapter.add_spill_to_memory_stats()
     return storages.move_on_request(objects, to_host=True)
 
@@ -118,20 +131,21 @@ def reload(*objects: object) -> int:
 
     It takes the same objects as `offload`, and the same promise.
     """
-    from repage._spill import storages
+    from repage._spill import pager, storages
     from repage._torch import adapter
 
     adapter.require()
+    pager.allow()
     return storages.move_on_request(objects, to_host=False)
 
 
 def no_spill() -> AbstractContextManager[None]:
     """In the `with` block nothing spills, on any thread: what does not fit raises torch.OutOfMemoryError."""
-    from repage._spill import optimizers
+    from repage._spill import pager
     from repage._torch import adapter
 
     adapter.require()
-    return optimizers.no_spill()
+    return pager.no_spill()
 
 
 def _encoded(tag: str) -> bytes:

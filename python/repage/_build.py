@@ -89,7 +89,7 @@ class Target:
         return folder / (self.name if self.executable else f"librepage_{self.name}.so")
 
 
-ADAPTER = Target("adapter", [_paths.NATIVE / "adapter" / "adapter.cpp"])
+ADAPTER = Target("adapter", [_paths.NATIVE / "adapter" / name for name in ("adapter.cpp", "paging.cpp")])
 
 
 def adapter() -> Path:

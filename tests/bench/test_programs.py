@@ -37,11 +37,16 @@ def test_every_program_runs_on_the_plugin(run_python):
 
 def test_the_demo_fails_on_pytorchs_allocator_and_finishes_on_repage(run_repage):
     out = run_repage("demo", simulated=False, env={"CUDA_VISIBLE_DEVICES": ""}).stdout
-    start, default, ours = re.split(r"(?:PyTorch default|Repage) allocator \.\.\.", out)
+    start, default, ours, expandable, paged = re.split(r"\n(?:PyTorch|Expandable|Repage).* \.\.\.\n", out)
     peak, card = map(float, re.findall(r"([\d.]+) GiB", start))
     assert "on the simulated device" in start and abs(card / peak - 1.05) < 0.002
     assert "Ran out of memory in step" in default and "CUDA out of memory. Tried to allocate" in default
     assert "Finished all" in ours and peak <= float(re.findall(r"at most ([\d.]+) GiB", ours)[0]) <= card
+    assert (
+        "12.00 GiB of weights, on a card of 6.00 GiB" in ours and "Ran out of memory in step 1" in expandable
+    )
+    held, copied, late = re.findall(r"([\d.]+) (?:GiB|MiB|bytes|B)", paged)
+    assert "Finished all" in paged and float(held) <= 6 < float(copied) < 9 and float(late) == 0
 
 
 def test_a_held_out_program_is_recorded_and_replayed(run_repage, tmp_path):

@@ -227,10 +227,9 @@ PyTorch, 1.50 GiB free.
           Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True or `repage run`, to put scattered free memory \
 together.
           The job may need more later than this request shows. If so, add `--spill auto` to `repage run`.
-          With spill, a training or prefill step takes about 1.0 to 1.3 times as long if the card holds 70% \
-of its
-          peak, and up to about twice as long if it holds half. Decoding one token at a time is bound by the \
-bus.
+          With spill, a step of LoRA training or of prefill takes about 1.0 to 1.4 times as long on half of \
+its
+          peak. Short steps with much optimizer state, and decoding, take several times as long.
         line 3, rank1 (and 1 more like it): true shortfall of 2.50 GiB
           Asked for 4.00 GiB on GPU 0 of 40.00 GiB: 38.00 GiB allocated, 1.00 GiB cached, 512.00 MiB outside \
 PyTorch, 512.00 MiB free.
@@ -238,10 +237,9 @@ PyTorch, 512.00 MiB free.
           CUDA graphs or other private pools keep 2.00 GiB of the allocated memory idle, for their own use.
           In training, try activation checkpointing if it is off. Next, use a smaller batch or model.
           Last, `repage run --spill auto` pages to host memory.
-          With spill, a training or prefill step takes about 1.0 to 1.3 times as long if the card holds 70% \
-of its
-          peak, and up to about twice as long if it holds half. Decoding one token at a time is bound by the \
-bus.
+          With spill, a step of LoRA training or of prefill takes about 1.0 to 1.4 times as long on half of \
+its
+          peak. Short steps with much optimizer state, and decoding, take several times as long.
         """)
 
 

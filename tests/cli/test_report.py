@@ -93,6 +93,23 @@ def test_pages_written_during_a_capture_leave_it_valid(run_repage, tmp_path):
     assert "cannot" not in run_repage("run", "--report", "run.html", "-c", program, cwd=tmp_path).stderr
 
 
+def test_the_summary_and_the_page_say_what_was_paged_and_what_stayed(run_repage, tmp_path):
+    program = """if True:
+        import torch
+        layers = [torch.nn.Linear(2048, 2048, bias=False, device="cuda") for _ in range(16)]
+        model, x = torch.nn.Sequential(*layers).requires_grad_(False), torch.ones(2048, 2048, device="cuda")
+        for step in range(8):
+            model(x)
+            address = layers[0].weight.data_ptr()
+    """
+    options = "--spill", "1GiB", "--summary", "--report", "run.html"
+    done = run_repage("run", *options, "-c", program, cwd=tmp_path, env={"REPAGE_CONF": "limit:200MiB"})
+    for text in (done.stderr, Page((tmp_path / "run.html").read_text()).text):
+        assert re.search(r"(?i)paged 1\d\d\.00 MiB of frozen weights", text), text
+        assert re.search(r"latest step, 0 bytes went to the host and 1\d\d\.00 MiB to the card", text), text
+        assert "16.00 MiB of tensors could not move: code outside PyTorch's operators" in text, text
+
+
 def test_a_job_that_patches_threads_and_sleep_keeps_its_signals(run_repage, tmp_path):
     """gevent's start_new_thread runs the function on the caller's thread, when that next waits."""
     program = """if True:

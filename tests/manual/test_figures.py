@@ -87,3 +87,13 @@ def test_the_readmes_picture_shows_the_table(tmp_path):
         assert json.dumps(script["table"]()).encode() in picture.read_bytes(), (
             "run scripts/draw_tight_card.py"
         )
+
+
+def test_the_readmes_picture_of_paging_shows_the_table(tmp_path):
+    script = runpy.run_path(ROOT / "scripts/draw_paging.py")
+    table = script["table"]()
+    script["draw"](table, tmp_path / "new.png")
+    for picture in (tmp_path / "new.png", ROOT / "docs/paging.png"):
+        assert json.dumps(table).encode() in picture.read_bytes(), "run scripts/draw_paging.py"
+    on_half = [row[-1] for row in table.values()]
+    assert f"[{min(on_half):.2f} to {max(on_half):.2f} times as long]" in (ROOT / "README.md").read_text()

@@ -2,6 +2,7 @@
 // version. REPAGE_TORCH_VERSION is major * 100 + minor, so torch 2.11 is 211.
 #pragma once
 
+#include <c10/core/StorageImpl.h>
 #include <c10/cuda/CUDAAllocatorConfig.h>
 
 #include <map>
@@ -27,6 +28,16 @@ using CommonConfig = c10::CachingAllocator::AcceleratorAllocatorConfig;
 #else
 using CommonConfig = cca::CUDAAllocatorConfig;
 #endif
+
+// Whether one of a storage's references is that of its Python object. From 2.10 on, that object keeps its
+// reference for the storage's whole life. Before, it has one only while the program holds it.
+inline bool is_held_by_its_wrapper([[maybe_unused]] const c10::StorageImpl& storage) {
+#if REPAGE_TORCH_VERSION >= 210
+  return storage.pyobj_slot()->load_pyobj() != nullptr;
+#else
+  return false;
+#endif
+}
 
 inline void set_user_metadata([[maybe_unused]] trace::TraceEntry& entry,
                               [[maybe_unused]] const std::string& metadata) {

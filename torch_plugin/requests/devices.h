@@ -8,6 +8,7 @@
 #include "../compatibility/torch_settings.h"
 #include "../history/listeners.h"
 #include "device.h"
+#include "paging_hooks.h"
 
 namespace repage::adapter {
 
@@ -105,6 +106,7 @@ class Devices {
   // PyTorch delays its free until that process has finished with it. The callbacks in this registry make
   // those frees, which may spare the core from getting more memory.
   static void on_miss(void*) {
+    if (PagingHooks::is_at_work) return;  // those frees would come back to the pager
     or_say("collecting shared tensors", [] {
       auto& registry = *c10::FreeCudaMemoryCallbacksRegistry();
       for (const std::string& name : registry.Keys()) registry.Create(name)->Execute();
@@ -112,8 +114,9 @@ class Devices {
   }
 
   // PyTorch holds a warning back until the call from Python returns, so this does not take Python's lock.
-  static void on_first_spill(void*, const char* notice) {
-    or_say("warning of the first spill", [&] { TORCH_WARN("repage: ", notice); });
+  static void on_spill(void* device, const char* notice) {
+    if (notice != nullptr) or_say("warning of the first spill", [&] { TORCH_WARN("repage: ", notice); });
+    if (PagingHooks* paging = PagingHooks::installed) paging->on_spill(*static_cast<Device*>(device));
   }
 
   C10_NOINLINE Device& open_new(DeviceIndex index) {
@@ -122,10 +125,10 @@ class Devices {
     repage_allocator* core = nullptr;
     check(repage_device_allocator(index, &core));
     check(repage_fw_set_miss_hook(core, &on_miss, nullptr));
-    check(repage_fw_set_spill_hook(core, &on_first_spill, nullptr));
     auto made = std::make_unique<Device>(index, core);
     if (fractions_[index]) apply_memory_fraction(*made, *fractions_[index]);
     Device* device = made.release();  // tensors are freed until the process ends
+    check(repage_fw_set_spill_hook(core, &on_spill, device));
     listeners_.add_device(device->watched);
     *std::exchange(end_, &device->next) = device;
     by_index_[index] = device;

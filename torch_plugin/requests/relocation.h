@@ -55,9 +55,16 @@ class Relocation {
     const c10::Device place = storage.device();
     const c10::cuda::CUDAGuard guard(place);
     if (used_.insert(place.index()).second) C10_CUDA_CHECK(cudaDeviceSynchronize());
-    void* block = requests->allocate_replacement(devices().open(place.index()), storage.data_ptr().get(),
-                                                 storage.nbytes(), *old, to_host_);
+    Device& device = devices().open(place.index());
+    repage_request request =
+        request_for(storage.nbytes(), {static_cast<cudaStream_t>(old->stream), 0}, old->pool);
+    request.flags |= to_host_ ? REPAGE_PREFER_HOST : REPAGE_NO_SPILL;
+    void* block = requests->allocate_twin(device, storage.data_ptr().get(), request);
     if (block == nullptr) return 0;
+    if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
+      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, History::address_of(block));
+    }
+    device.watched.holders.hand_over(storage.data_ptr().get(), block);
     c10::DataPtr fresh(block, block, &free_block, place);
     // Both blocks belong to this stream, so the old one is reused only after the copy.
     C10_CUDA_CHECK(cudaMemcpyAsync(block, storage.data(), storage.nbytes(), cudaMemcpyDefault,

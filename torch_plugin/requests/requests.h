@@ -2,6 +2,7 @@
 // pool, gathers a stack for the history, and tells the profiler and the stream sanitizer.
 #pragma once
 
+#include <c10/core/impl/COWDeleter.h>
 #include <c10/core/impl/GPUTrace.h>
 
 #include "../compatibility/plain_demands.h"
@@ -61,33 +62,32 @@ class Requests {
     return pointer;
   }
 
-  // A block like the one at `old`, on the host or on the device. Null if there is no room there. Snapshots
-  // and reports show it with the old one's stack and source line.
-  void* allocate_replacement(Device& device, void* old, size_t size, const repage_fw_placement& original,
-                             bool on_host) {
+  // A block that is to take the place of the one at `old`, or null if there is no room for it. Snapshots show
+  // it with the old one's stack. This and free_twin() never take Python's lock.
+  void* allocate_twin(Device& device, void* old, repage_request request) const {
     std::optional<Override<Context>> stack;
     if (listeners.recording()) stack.emplace(ThreadNotes::mine().stack, device.history.block_stack(old));
-    repage_request request =
-        request_for(size, {static_cast<cudaStream_t>(original.stream), 0}, original.pool);
-    request.flags |= REPAGE_FW_OPTIONAL | (on_host ? REPAGE_PREFER_HOST : REPAGE_NO_SPILL);
+    request.flags |= REPAGE_FW_OPTIONAL;
     void* pointer = nullptr;
     check(repage_allocate_with(device.core, &request, &pointer));
-    if (pointer == nullptr) return nullptr;
-    or_say("recording who holds a block", [&] { device.watched.holders.hand_over(old, pointer); });
-    tell_profiler(device, pointer, static_cast<int64_t>(original.size));
-    if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
-      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, History::address_of(pointer));
-    }
+    if (pointer != nullptr) tell_profiler(device, pointer, static_cast<int64_t>(rounded(request.size)));
     return pointer;
+  }
+  static void free_twin(Device& device, void* pointer) {
+    tell_profiler(device, pointer, -static_cast<int64_t>(repage_fw_try_free(device.core, pointer)));
   }
 
   void record_stream(const c10::DataPtr& data, const c10::cuda::CUDAStream& user) {
-    if (data.get() == nullptr || data.get_deleter() != &free_block) return;
+    // A copy-on-write storage has PyTorch's deleter, around a block that may be anybody's.
+    const bool wrapped = data.get_deleter() == &c10::impl::cow::cow_deleter;
+    if (data.get() == nullptr || (data.get_deleter() != &free_block && !wrapped)) return;
     Device& owner = devices.open(data.device().index());
     const Stream stream = devices.open(user.device_index()).streams.of(user);
+    if (PagingHooks* paging = PagingHooks::installed)
+      paging->on_record_stream(owner, data.get(), stream.handle);
     const repage_status status = repage_fw_record_stream(
         owner.core, data.get(), stream.handle, user.device_index(), stream.flags | REPAGE_FW_FROM_TORCH);
-    if (status != REPAGE_OK && !uncached.owns(data.get())) check(status);
+    if (status != REPAGE_OK && !wrapped && !uncached.owns(data.get())) check(status);
   }
 
   // Gathers this thread's call stack, if the history wants stacks at `level`. Until the result is destroyed,
@@ -99,7 +99,7 @@ class Requests {
   }
 
  private:
-  static constexpr size_t kRounding = 512;  // the core rounds every block up to a multiple of this
+  static size_t rounded(size_t size) { return (size + 511) / 512 * 512; }  // as the core does
 
   static bool needs_slow_path() {
     return SlowPathGuard::any() || c10::impl::GPUTrace::haveState || c10::memoryProfilingEnabled();
@@ -141,14 +141,17 @@ class Requests {
       check(repage_allocate_with(device.core, &if_it_fits, &address));
       request.pool = nullptr;
     }
+    PagingHooks* paging = PagingHooks::installed;
+    if (paging != nullptr && address == nullptr && request.pool == nullptr)
+      address = paging->allocate(device, request, purpose);
     if (placed || address == nullptr) {
       const repage_status status = placed ? repage_fw_allocate_at(device.core, &request, address)
                                           : repage_allocate_with(device.core, &request, &address);
       if (status != REPAGE_OK) throw_failure(status, device, request, listeners);
     }
-    const size_t rounded = (size + kRounding - 1) / kRounding * kRounding;
-    listeners.on_allocated(device.watched, address, rounded);
-    tell_profiler(device, address, static_cast<int64_t>(rounded));
+    if (paging != nullptr) paging->on_allocated(address, size);
+    listeners.on_allocated(device.watched, address, rounded(size));
+    tell_profiler(device, address, static_cast<int64_t>(rounded(size)));
     return address;
   }
 
@@ -159,6 +162,8 @@ class Requests {
     }
     const auto stack = with_stack(trace::RecordContext::ALL);
     Device* device = devices.owner_of(pointer);
+    if (PagingHooks* paging = PagingHooks::installed; paging != nullptr && device != nullptr)
+      paging->on_free(*device, pointer);
     const size_t size = device != nullptr ? repage_fw_try_free(device->core, pointer) : 0;
     if (size != 0) return tell_profiler(*device, pointer, -static_cast<int64_t>(size));
     if (!uncached.try_free(pointer))

@@ -12,7 +12,7 @@ WARM_UP = 4  # steps in which kernels load, the optimizer makes its state, and t
 class Run:
     program: str
     modelled: bool
-    steps: int | None = WARM_UP + 2  # None: until the program ends
+    steps: int | None = WARM_UP + 6  # None: until the program ends
     warm_up: int = WARM_UP
     seed: int = 1
     settings: str | None = None  # Repage's, or None for PyTorch's allocator

@@ -103,10 +103,13 @@ class _Mark:
 
 def _repages_totals() -> dict[str, float]:
     stats = repage.stats()
-    paged: dict[str, int] = getattr(repage, "paging_stats", dict)()
+    paged = repage.paging_stats()
     return {
-        **{key: stats[key] for key in ("driver_calls", "device_waits")},
-        **{key: paged[key] for key in ("to_host_bytes", "to_card_bytes", "unforeseen_bytes") if key in paged},
+        **{key: stats[key] for key in ("driver_calls", "driver_nanoseconds", "device_waits")},
+        **{
+            key: paged[key]
+            for key in ("to_host_bytes", "to_card_bytes", "late_bytes", "unforeseen_bytes", "plans")
+        },
     }
 
 

@@ -37,8 +37,8 @@ FULL_SIZE = {
     "weight_heavy": "large",
 }
 ALL = BUILT_IN | HELD_OUT | FULL_SIZE
-# `repage bench --paging` has one more, whose step is too short for the others to need.
-_MODULES = ALL | {"decode": "large"}
+# `repage bench --paging` has one more, whose step is too short for the others to need. So has the demo.
+_MODULES = ALL | {"decode": "large", "encoder": "layers"}
 _PACKAGES = {"graphs": "torch_geometric", "language": "transformers", "large": "transformers"}
 
 

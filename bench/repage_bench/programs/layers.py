@@ -45,3 +45,15 @@ def streams(random: Random) -> Steps:
             shape = random.randint(16, 256), random.randint(128, 1024), 1024
             model(torch.randn(shape, device=CUDA, dtype=torch.bfloat16))
         yield None
+
+
+def encoder(_random: Random) -> Steps:
+    """Encode long texts with 12 GiB of weights, which are nearly all of the peak."""
+    like = {"device": CUDA, "dtype": torch.bfloat16}
+    model = nn.Sequential(
+        *(nn.TransformerEncoderLayer(4096, 32, 16384, batch_first=True, **like) for _ in range(32))
+    )
+    while True:
+        with torch.no_grad():
+            checksum = model(torch.randn(4, 2048, 4096, **like)).sum()
+        yield checksum.item()

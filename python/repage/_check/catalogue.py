@@ -14,6 +14,7 @@ _THOROUGH = (
     "latency.device_pages_while_",
     "libraries.an_offloaded_cache_",
     "libraries.fsdp1_",
+    "paging.under_",
     "ranks.",
     "training.slowdown_",
 )

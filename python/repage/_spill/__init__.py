@@ -1,1 +1,1 @@
-"""Moving tensors between the card and host pages: `offload`, `reload` and optimizer state under spill."""
+"""Moving tensors between the card and host pages: the pager, `offload` and `reload`."""

@@ -2,7 +2,6 @@
 
 import ctypes
 import warnings
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 
 import torch
@@ -12,8 +11,6 @@ from torch.nn.parameter import is_lazy
 from repage._spill import aliases
 from repage._torch import binding
 from repage._units import format_bytes
-
-offloaded: "weakref.WeakSet[UntypedStorage]" = weakref.WeakSet()  # by request, so they stay until reload()
 
 
 def tensors_in(value: object, outer: tuple[int, ...] = ()) -> Iterator[Tensor]:
@@ -43,9 +40,8 @@ def host_bytes(storage: UntypedStorage) -> int | None:
 
 def move(storages: list[UntypedStorage], to_host: bool) -> int:
     """Moves as many as there is room for, and returns the bytes that changed sides."""
-    pointers = (ctypes.c_void_p * len(storages))(*(it._cdata for it in storages))
     moved = ctypes.c_size_t()
-    binding.call("move", pointers, ctypes.c_size_t(len(storages)), to_host, ctypes.byref(moved))
+    binding.call("move", *_as_array(storages), to_host, ctypes.byref(moved))
     return moved.value
 
 
@@ -57,16 +53,14 @@ def move_on_request(objects: Iterable[object], to_host: bool) -> int:
     if storages and (binding.newest_graph() < 0 or torch.cuda.is_current_stream_capturing()):
         _warn(f"{name} moved nothing: a CUDA graph is being captured, or a MemPool is in use.")
         return 0
+    _keep_the_pager_off(storages, for_good=True)
     away = {it: _bytes_to_move(it, to_host) for it in storages}
     fixed = {it for it in storages if away[it] is None}
     fixed |= aliases.held_elsewhere([it for it in storages if away[it]], tensors)
     movable = [it for it in storages if it not in fixed]
     moved = move(movable, to_host)
     left = sum(_bytes_to_move(it, to_host) or 0 for it in movable)
-    if to_host:
-        offloaded.update(movable)
-    else:
-        offloaded.difference_update(storages)
+    _keep_the_pager_off(list(fixed) if to_host else storages, for_good=False)
     if fixed:
         _warn(
             f"{name} left {format_bytes(sum(it.nbytes() for it in fixed))} alone. Tensors do not move if a "
@@ -79,6 +73,15 @@ def move_on_request(objects: Iterable[object], to_host: bool) -> int:
     elif left:
         _warn(f"{name} left {format_bytes(left)} on the host: the GPU has no room for more.")
     return moved
+
+
+def _as_array(storages: list[UntypedStorage]) -> tuple[object, ctypes.c_size_t]:
+    return (ctypes.c_void_p * len(storages))(*(it._cdata for it in storages)), ctypes.c_size_t(len(storages))
+
+
+def _keep_the_pager_off(storages: list[UntypedStorage], for_good: bool) -> None:
+    """It forgets them. With `for_good`, it does not move them until this is called again without."""
+    binding.call("leave_alone", *_as_array(storages), for_good)
 
 
 def _bytes_to_move(storage: UntypedStorage, to_host: bool) -> int | None:

@@ -4,12 +4,12 @@ import ctypes
 import functools
 import multiprocessing
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from repage import _stats
 from repage._diagnose import error_note, records
+from repage._spill import pager
 from repage._torch import binding
 from repage._torch.binding import call as _call
 
@@ -113,12 +113,10 @@ def add_spill_to_memory_stats() -> None:
 
 def _follow_spill() -> None:
     if binding.spill_is_on():
-        from repage._spill import optimizers
-
         add_spill_to_memory_stats()
-        optimizers.watch()
-    elif loaded := sys.modules.get("repage._spill.optimizers"):
-        loaded.unwatch()
+        pager.allow()
+    else:
+        pager.stop()
 
 
 def _pass_on_to_children() -> None:

@@ -1,8 +1,15 @@
-"""Searches the objects of the process, which takes a tenth of a second or so."""
+"""Searches the objects of the process."""
 
 import gc
+import inspect
 import itertools
+import sys
+import threading
 from typing import Any
+
+_MOST_OBJECTS = 5_000_000
+_LONGEST_CONTAINER = 100_000
+_CONTAINERS = {id(it) for it in (list, tuple, dict, set)}
 
 
 def subclasses(*classes: type) -> list[type]:
@@ -26,3 +33,44 @@ def instances(*classes: type) -> list[Any]:
     search = itertools.compress(everything, map(wanted.__contains__, map(id, map(type, everything))))
     empty = map(list.clear, [everything])
     return list(itertools.chain(fill, search, empty))[1:-1]
+
+
+def within_reach(classes: tuple[type, ...], least: int, limit: int) -> tuple[list[Any], set[int]]:
+    """The instances of some classes, and the integers in a range, that the program can reach.
+
+    It follows references from the modules and from every thread's variables, so it also finds what
+    gc.freeze() has hidden. It takes about a second, and does not look through a data set.
+    """
+    wanted = set(map(id, subclasses(*classes)))
+    found, integers, seen = [], set(), set()
+    frontier = [sys.modules, *_variables(), *instances(*classes)]
+    while frontier and len(seen) < _MOST_OBJECTS:
+        holders = []
+        for it in frontier:
+            if (kind := type(it)) is int:
+                if least <= it < limit:
+                    integers.add(it)
+            elif kind is not str and id(it) not in seen:
+                seen.add(id(it))
+                if id(kind) in wanted:
+                    found.append(it)
+                if id(kind) not in _CONTAINERS or len(it) <= _LONGEST_CONTAINER:
+                    holders.append(it)
+        frontier = gc.get_referents(*holders)
+    return found, integers
+
+
+def _variables() -> list[object]:
+    """Of the other threads' running functions, which the garbage collector does not list."""
+    values: list[object] = []
+    for thread, innermost in sys._current_frames().items():
+        frame = innermost if thread != threading.get_ident() else None
+        while frame is not None:
+            variables = frame.f_locals
+            values += [*variables.values(), frame.f_globals]
+            # Before Python 3.13 that is a copy which the frame keeps, and which would keep tensors alive.
+            is_copy = type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+            if is_copy and sys.getrefcount(variables) <= 3:  # unless the program has it from locals()
+                variables.clear()
+            frame = frame.f_back
+    return values

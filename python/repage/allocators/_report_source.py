@@ -87,6 +87,9 @@ class _Source:
             ]
             return Device(index, card.name, card.capacity, stats, list(card.samples.levels), holders)
 
+    def paging(self, index: int) -> Mapping[str, int]:
+        return {}
+
     def error(self) -> tuple[str, bool]:
         shown = next((text for it in endings.uncaught_errors() if _OUT_OF_MEMORY in (text := str(it))), "")
         return shown or self.last_error, bool(shown)

@@ -166,22 +166,24 @@ TEST_F(HostPages, GivingIdleOnesBackMakesNoRequestWait) {
   EXPECT_EQ(waits(), before);
 }
 
-TEST_F(HostPages, APeriodHasItsOwnPeaks) {
+TEST_F(HostPages, IdleOnesAreKeptOnRequest) {
+  start(32 * kMiB, "spill:64MiB");
+  ok(repage_fw_set_paging(allocator, 1));
+  put(get(8 * kMiB, first, nullptr, REPAGE_PREFER_HOST));
+  for (const bool kept : {true, false}) {
+    ok(repage_fw_set_paging(allocator, kept));
+    for (int i = 0; i < 500; ++i) put(get(kKiB));
+    EXPECT_EQ(sim_read_counters().host_bytes >= 8 * kMiB, kept);
+  }
+}
+
+TEST_F(HostPages, AreNoPartOfTheBytesOnTheCard) {
   start(32 * kMiB, "spill:64MiB,headroom:0");
-  get(4 * kMiB, first, nullptr, REPAGE_PREFER_HOST);
-  repage_fw_period period{};
-  ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(period.rise, 0U);
-  put(get(40 * kMiB));
-  ok(repage_fw_reset_peaks(allocator));
-  ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(std::tuple(period.least_spilled, period.rise, period.spare), std::tuple(4 * kMiB, 8 * kMiB, 0U));
-  put(get(10 * kMiB));
-  ok(repage_fw_end_period(allocator, &period));
-  EXPECT_EQ(std::tuple(period.rise, period.spare), std::tuple(0U, 22 * kMiB));
-  repage_fw_counters counters{};
-  ok(repage_fw_get_counters(allocator, 0, &counters));
-  EXPECT_EQ(counters.bytes[0].peak, 14 * kMiB);
+  get(40 * kMiB);
+  get(6 * kMiB);
+  size_t bytes = 0;
+  ok(repage_fw_bytes_on_card(allocator, &bytes));
+  EXPECT_EQ(bytes, 6 * kMiB);
 }
 
 TEST(HostMemory, TheTightestControlGroupOrNodeCounts) {

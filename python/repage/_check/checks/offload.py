@@ -55,7 +55,6 @@ def of_optimizer_state() -> dict[str, Any]:
         ]
 
     def fill_state(*_: object) -> None:
-        """This runs after the step's kernels, and before Repage's hook."""
         for seed, tensor in enumerate(state(), 8 * len(spilled)):
             tensor.copy_(pattern(tensor.nbytes, seed, pinned=True), non_blocking=True)
 
@@ -63,12 +62,14 @@ def of_optimizer_state() -> dict[str, Any]:
     for weight in weights:
         weight.grad = torch.ones_like(weight)
     spilled: list[int] = []
-    for units in [1, 36, 36, 1, 1, 1, 1]:
-        block(units * UNIT)
-        optimizer.step()
-        assert all(holds(it, seed) for seed, it in enumerate(state(), 8 * len(spilled)))
+    for units in [1, *[36] * 4, *[1] * 10]:
+        batch = block(units * UNIT)
         spilled.append(_spilled())
-    assert spilled[0] == spilled[-1] == 0 and spilled[2] >= 4 * UNIT, spilled
+        del batch
+        if optimizer.state:
+            assert all(holds(it, seed) for seed, it in enumerate(state(), 8 * (len(spilled) - 1)))
+        optimizer.step()
+    assert spilled[0] == spilled[-1] == 0 and 4 * UNIT <= spilled[4] < 36 * UNIT, spilled
     return {"spilled_bytes": spilled}
 
 

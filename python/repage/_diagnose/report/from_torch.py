@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from repage._diagnose import error_note, records
 from repage._diagnose.report import reporter
 from repage._diagnose.report.run import Device
+from repage._spill import figures
 from repage._torch import adapter
 
 
@@ -29,6 +30,9 @@ class _Source:
         card = sys.modules["torch"].cuda.get_device_properties(index)
         levels, holders = records.levels(index), records.holders_at_peak(index)
         return Device(index, card.name, card.total_memory, stats, levels, holders)
+
+    def paging(self, index: int) -> Mapping[str, int]:
+        return figures.of(index)
 
     def error(self) -> tuple[str, bool]:
         return error_note.last_shown or records.find_failure().message, bool(error_note.last_shown)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from repage._diagnose.report import chart
+from repage._diagnose.report import chart, paging
 from repage._diagnose.report.chart import format_time
 from repage._diagnose.report.run import Device, Holding, Line, Run
 from repage._units import format_bytes
@@ -88,6 +88,7 @@ def _device(device: Device) -> str:
 {chart.memory(device)}
 <p class="quiet">Time counts from the first use of the device. Where live memory swings faster than the chart
 can show, the darker blue is its low and the lighter its high. A low that keeps rising is a leak.</p>
+{_paging(device)}
 <h3>Largest holders at the peak</h3>
 {_holders(device.at_peak)}
 <h3>Cost in driver time</h3>
@@ -97,6 +98,13 @@ request came from the cache.</p>
 <dl class="counts">{"".join(counts_html)}</dl>
 </section>
 """
+
+
+def _paging(device: Device) -> str:
+    items = [
+        f"<li>{escape(line[0].upper() + line[1:])}.</li>" for line in paging.describe(device.paging or {})
+    ]
+    return f"<h3>Paging</h3><ul>{''.join(items)}</ul>" if items else ""
 
 
 def _legend(device: Device) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
-from repage._diagnose.report import endings, files, fit, page, summary, threads
+from repage._diagnose.report import endings, files, fit, page, paging, summary, threads
 from repage._diagnose.report.run import Device, Run
 
 # The pause between two pages grows with the job's age, which spares a file system that many ranks share.
@@ -30,6 +30,9 @@ class Source(Protocol):
 
     def device(self, index: int, stats: Mapping[str, int]) -> Device:
         """With the holders that this source knows of."""
+
+    def paging(self, index: int) -> Mapping[str, int]:
+        """As `repage.paging_stats()`. Only PyTorch's tensors are paged, so it is empty for the others."""
 
     def error(self) -> tuple[str, bool]:
         """The latest out-of-memory error, if any, and whether it was shown."""
@@ -91,7 +94,8 @@ class Reporter:
             used = self._used()
             if self._summary:
                 for index, stats in used.items():
-                    self._say(f"{_name(index)}: {summary.describe(stats)}")
+                    lines = [summary.describe(stats), *paging.describe(self._paging(index))]
+                    self._say(f"{_name(index)}: " + "\n  ".join(lines))
             if self._simulated_job is not None:
                 self._say_whether_it_fits(used)
             if self._file and used:
@@ -120,6 +124,9 @@ class Reporter:
             with contextlib.suppress(OSError):
                 os.write(2, f"repage: {line}\n".encode(errors="backslashreplace"))
 
+    def _paging(self, index: int) -> Mapping[str, int]:
+        return {name: value for source in self._sources for name, value in source.paging(index).items()}
+
     def _used(self) -> Mapping[int, Mapping[str, int]]:
         used = {index: stats for source in self._sources for index, stats in source.stats().items()}
         return dict(sorted(used.items()))
@@ -140,7 +147,9 @@ class Reporter:
     def _device(self, index: int, stats: Mapping[str, int]) -> Device:
         views = [source.device(index, stats) for source in self._sources if index in source.stats()]
         fullest = max(views, key=lambda view: max((level.live for level in view.levels), default=-1))
-        return fullest._replace(at_peak=[held for view in views for held in view.at_peak])
+        return fullest._replace(
+            at_peak=[held for view in views for held in view.at_peak], paging=self._paging(index)
+        )
 
 
 def _program() -> str:

@@ -49,6 +49,7 @@ class Device(NamedTuple):
     stats: Mapping[str, int]
     levels: Sequence[Level]
     at_peak: Sequence[Holding]
+    paging: Mapping[str, int] | None = None  # `repage.paging_stats()`
 
 
 class Run(NamedTuple):

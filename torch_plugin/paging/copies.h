@@ -1,0 +1,80 @@
+// The two streams on which the pager copies, and the waits between them and a storage's own stream. The host
+// never waits. There are three rules:
+//
+// - A copy starts after the work that is queued on the storage's stream. That covers the kernels that wrote
+//   the source, and the earlier users of the destination, whose block belongs to the same stream.
+// - The storage's stream *joins* the copy, by waiting for its event, before the storage is pointed at the
+//   destination, before a call writes to it, and before either block is freed.
+// - Any other stream waits for the latest copy before its first use. The storage then changes over to that
+//   stream, or stops moving.
+#pragma once
+
+#include "tracked.h"
+
+namespace repage::paging {
+
+class Copies {
+ public:
+  // From the storage's block to its twin.
+  void start(Held& held, Tracked& tracked) {
+    held.use_device();
+    cudaStream_t& lane = tracked.on_host ? to_card_ : to_host_;
+    if (lane == nullptr) C10_CUDA_CHECK(cudaStreamCreateWithFlags(&lane, cudaStreamNonBlocking));
+    record(queued_, tracked.stream);
+    C10_CUDA_CHECK(cudaStreamWaitEvent(lane, queued_));
+    start_on(lane, tracked);
+    tracked.is_unjoined = true;
+  }
+
+  // The same on a stream of the program's.
+  void start_on(cudaStream_t stream, Tracked& tracked) {
+    C10_CUDA_CHECK(cudaMemcpyAsync(tracked.twin, tracked.address, tracked.bytes, cudaMemcpyDefault, stream));
+    try {
+      record(tracked.copied, stream);
+    } catch (...) {
+      cudaStreamSynchronize(stream);  // with no event to wait for, the copy must not outlast its blocks
+      throw;
+    }
+    tracked.copy_number = ++started_;
+  }
+
+  static void join(Held& held, Tracked& tracked) {
+    if (tracked.is_unjoined) make_wait(held, tracked.stream, tracked);
+    tracked.is_unjoined = false;
+  }
+
+  static void make_wait(Held& held, cudaStream_t stream, const Tracked& tracked) {
+    if (tracked.copied == nullptr) return;
+    held.use_device();
+    C10_CUDA_CHECK(cudaStreamWaitEvent(stream, tracked.copied));
+  }
+
+  // Makes the host wait, so that no stream has to. A stream that is being captured could not.
+  void finish(Tracked& tracked) {
+    if (tracked.copied != nullptr) C10_CUDA_CHECK(cudaEventSynchronize(tracked.copied));
+    tracked.is_unjoined = false;
+    forget(tracked);
+  }
+
+  void forget(Tracked& tracked) {
+    if (tracked.copied != nullptr) spare_events_.push_back(std::exchange(tracked.copied, nullptr));
+  }
+
+ private:
+  void record(cudaEvent_t& event, cudaStream_t stream) {
+    if (event == nullptr && !spare_events_.empty()) {
+      event = spare_events_.back();
+      spare_events_.pop_back();
+    }
+    if (event == nullptr) C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    C10_CUDA_CHECK(cudaEventRecord(event, stream));
+  }
+
+  cudaStream_t to_host_ = nullptr;
+  cudaStream_t to_card_ = nullptr;
+  cudaEvent_t queued_ = nullptr;
+  std::vector<cudaEvent_t> spare_events_;
+  uint64_t started_ = 0;
+};
+
+}  // namespace repage::paging

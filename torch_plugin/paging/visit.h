@@ -1,0 +1,50 @@
+// One thread's call to an operator, with all the calls inside it. Its operands are *held* from their first
+// appearance until the outermost call ends, since any of those calls may have their addresses.
+#pragma once
+
+#include "operators.h"
+#include "tracked.h"
+
+namespace repage::paging {
+
+class Pager;
+
+struct Hold {
+  Pager* pager;
+  TrackedPtr tracked;
+  uint32_t slot;
+  bool is_written = false;
+  bool is_declared = false;  // the outermost call has it as an input or an output
+  bool feeds_a_product = false;
+  bool is_table = false;  // of a gather
+};
+
+struct Visit final : at::ObserverContext {
+  static inline thread_local Visit* current = nullptr;
+
+  explicit Visit(const Operator& op) : op(op) {
+    static std::atomic<uint64_t> count{0};
+    number = ++count;
+  }
+
+  const Operator& op;
+  uint64_t number;
+  c10::SmallVector<const at::RecordFunction*, 4> calls;  // those that are under way, outermost first
+  c10::SmallVector<Hold, 8> holds;
+  c10::SmallVector<const void*, 4> allocated;
+  uint32_t slots = 0;  // small tensors take one too, so that slots do not depend on the batch's size
+
+  Pager* pager = nullptr;  // of its first CUDA input: the one in whose journal it stands
+  Signature signature;
+  bool is_in_plan = false;
+  double arithmetic = 0;  // seconds
+  int64_t bytes = 0;
+  bool computes_on_gpu = false;  // it has a CUDA output, or writes to a CUDA input
+
+  // A sparse tensor's kernels reach storages that no call shows, so nothing may move meanwhile.
+  bool has_hidden_operands = false;
+  // It writes to a subclass, whose code may do that with any kernel.
+  bool writes_to_a_wrapper = false;
+};
+
+}  // namespace repage::paging
