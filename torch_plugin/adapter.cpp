@@ -190,7 +190,18 @@ REPAGE_API int repage_adapter_sleep(const char* tag, int discard) {
 }
 
 REPAGE_API int repage_adapter_wake(const char* tag) {
-  return attempt([&] { requests->regions.tagged(tag).wake(); });
+  return attempt([&] {
+    for (;;) {
+      try {
+        return requests->regions.tagged(tag).wake();
+      } catch (const c10::OutOfMemoryError&) {  // the pager may have filled the room that the sleep made
+        const repage_fw_shortage shortage = *repage_fw_last_shortage();
+        auto* paging = repage::adapter::PagingHooks::installed.load();
+        auto* device = requests->devices.find(shortage.device);
+        if (paging == nullptr || device == nullptr || !paging->make_room(*device, shortage.request)) throw;
+      }
+    }
+  });
 }
 
 // It may be called before repage_adapter_install.

@@ -1,5 +1,5 @@
 // The pager: while a job does not fit the card, it keeps the tensors that are not needed yet on the host, and
-// copies them back ahead of need. docs/design.md describes it. From the top down:
+// copies them back ahead of need. docs/design/pager.md describes it. From the top down:
 //
 //   paging/observer.h   Hears of each call to an operator
 //   paging/pagers.h     Starts and stops the pager of each device

@@ -24,7 +24,7 @@ def run(
     total = torch.cuda.mem_get_info()[1]
     if card is not None and card < total:
         torch.cuda.set_per_process_memory_fraction(card / total)
-    figures = {"steps_done": 0}
+    figures: dict[str, Any] = {"steps_done": 0}
     with noting_the_outcome(figures, on_repage):
         running = programs.start(program, seed)
         for _ in itertools.islice(running, steps):
@@ -38,13 +38,22 @@ def run(
 @contextlib.contextmanager
 def noting_the_outcome(figures: dict[str, Any], on_repage: bool) -> Iterator[None]:
     """Adds whether the block ran out of memory, and the peaks."""
+    at_error: dict[str, int] = {}
+
+    def note(*_: object) -> None:
+        """By the time that the error is caught, some tensors may have been freed."""
+        at_error["live_bytes_at_error"] = torch.cuda.memory_allocated()
+        at_error["held_bytes_at_error"] = torch.cuda.memory_reserved()
+
+    torch.cuda.init()
+    torch._C._cuda_attach_out_of_memory_observer(note)
     try:
         yield
         figures["completed"] = True
     except torch.OutOfMemoryError as error:
-        figures.update(completed=False, error=str(error))
-        figures["live_bytes_at_error"] = torch.cuda.memory_allocated()
-        figures["held_bytes_at_error"] = torch.cuda.memory_reserved()
+        if not at_error:  # the allocator did not raise it
+            note()
+        figures.update(at_error, completed=False, error=str(error))
     stats = torch.cuda.memory_stats()
     figures["peak_live_bytes"] = stats["requested_bytes.all.peak"] or stats["allocated_bytes.all.peak"]
     figures["peak_held_bytes"] = stats["reserved_bytes.all.peak"]

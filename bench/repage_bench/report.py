@@ -98,9 +98,16 @@ def _runs(results: Figures) -> Iterator[str]:
         yield from tables.replays(results["traces"])
     if results["programs"]:
         yield from step_tables.markdown(results["programs"])
-    yield from targets.summary(results)
+    if not _is_one_users_job(results):
+        yield from targets.summary(results)
     if results["card_bytes"]:
         yield from tables.own_card(results["traces"], results["card_bytes"])
+
+
+def _is_one_users_job(results: Figures) -> bool:
+    """The project's targets are for means over many jobs, and would only puzzle."""
+    kinds = [trace.get("kind") for trace in results["traces"]]
+    return set(kinds) == {"file"} and (len(kinds) == 1 or bool(results["card_bytes"]))
 
 
 def _preamble(results: Figures) -> str:
@@ -119,7 +126,8 @@ def _preamble(results: Figures) -> str:
         lines.append(f"The model's prices {MACHINES[machine]}.")
     if results["late_operations"]:
         lines.append(
-            f"Streams finish {results['late_operations']:,} operations late, but are idle for host time."
+            f"As on a busy GPU, queued work finishes {results['late_operations']:,} operations after it is "
+            "issued, except in the runs that measure host time."
         )
     return "\n".join(lines)
 

@@ -58,7 +58,7 @@ def replays(traces: list[Figures]) -> Iterator[str]:
     yield table(
         ["Trace (peak live)", "Allocator", "Smallest card / live", "Held / live", *_DRIVER, *_HOST], room
     )
-    yield f"### With {TIGHT} times peak live left by a neighbour"
+    yield f"### On a card of {TIGHT} times peak live"
     yield table(["Trace (peak live)", "Allocator", "Held / live", *_DRIVER, *_HOST], tight)
     if notes := [f"- {plain(trace['name'])}: {note}" for trace in traces for note in trace["notes"]]:
         yield "\n".join(notes)

@@ -52,24 +52,24 @@ void Calls::clear_faults() {
   last_fault_ = "";
 }
 
-CUresult Calls::inject(Call call) {
-  int error = CUDA_SUCCESS;
+std::optional<CUresult> Calls::inject(Call call) {
+  std::optional<CUresult> error;
   for (Fault& fault : faults_) {
     if (fault.call && *fault.call != call) continue;
     if (fault.nth > 1) {
       --fault.nth;
     } else {
       --fault.count;
-      error = fault.error;
+      error = static_cast<CUresult>(fault.error);
     }
   }
-  if (error != CUDA_SUCCESS) {
+  if (error) {
     ++fired_;
     last_fault_ = call.name();
     std::erase_if(faults_, [](const Fault& fault) { return fault.count == 0; });
     has_faults_ = !faults_.empty();
   }
-  return static_cast<CUresult>(error);
+  return error;
 }
 
 }  // namespace sim

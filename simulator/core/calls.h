@@ -156,8 +156,8 @@ class Calls {
   void add_fault(Fault fault);
   void clear_faults();
   bool has_faults() const { return has_faults_.load(std::memory_order_relaxed); }
-  // The error that this call must return, or success.
-  CUresult inject(Call call);
+  // What this call must return in place of doing its work, if anything.
+  std::optional<CUresult> inject(Call call);
   uint64_t fired() const { return fired_; }
   const char* last_fault() const { return last_fault_; }
 

@@ -4,7 +4,7 @@
 
 namespace sim {
 
-CUresult admit_call(Call call, Needs needs) {
+std::optional<CUresult> admit_call(Call call, Needs needs) {
   Calls& calls = the<Calls>();
   calls.count(call);
   const CUresult status = the<Machine>().status;

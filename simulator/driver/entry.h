@@ -18,14 +18,15 @@ namespace sim {
 // Whether a call may come before cuInit.
 enum class Needs { kNothing, kInit };
 
-CUresult admit_call(Call call, Needs needs);  // Call under the lock.
+// The result of a call that is to do nothing. Call it under the lock.
+std::optional<CUresult> admit_call(Call call, Needs needs);
 CUresult refuse_call(Call call, CUresult error);
 
 // Runs `body` under the lock. It returns nothing or a CUresult, and may throw a Refusal.
 template <class Body>
 CUresult enter(Call call, Body body, Needs needs = Needs::kInit) {
   const std::lock_guard lock(the<Machine>().mutex);
-  if (const CUresult error = admit_call(call, needs); error != CUDA_SUCCESS) return error;
+  if (const auto result = admit_call(call, needs)) return *result;
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

@@ -45,6 +45,7 @@ def test_the_demo_fails_on_pytorchs_allocator_and_finishes_on_repage(run_repage)
     assert (
         "12.00 GiB of weights, on a card of 6.00 GiB" in ours and "Ran out of memory in step 1" in expandable
     )
+    assert re.search(r"of which 5\.\d\d GiB was live", expandable), expandable
     held, copied, late = re.findall(r"([\d.]+) (?:GiB|MiB|bytes|B)", paged)
     assert "Finished all" in paged and float(held) <= 6 < float(copied) < 9 and float(late) == 0
 

@@ -74,6 +74,17 @@ def test_the_answer_claims_only_what_the_run_showed(stats, uncaught, words):
     assert re.search(words, next(fit.describe(device, uncaught)))
 
 
+def test_a_job_that_fills_the_host_too_is_told_of_that_limit():
+    device = Device(0, "", 8 * GIB, defaultdict(int, failed_requests=1, peak_spilled_bytes=GIB), [], [])
+    assert "`--spill` a size" in " ".join(fit.describe(device, [MemoryError("CUDA out of memory.")]))
+
+
+def test_a_worker_does_not_claim_that_it_finished(monkeypatch):
+    monkeypatch.setattr("multiprocessing.parent_process", object)
+    device = Device(0, "", 8 * GIB, defaultdict(int), [], [])
+    assert next(fit.describe(device, [])).startswith("as far as this worker got, the job fits")
+
+
 def test_small_holders_are_added_up():
     holders = [Holding(Line("a.py", n, "f"), Line("", 0, ""), GIB, 1) for n in range(10)]
     device = Device(0, "", 80 * GIB, defaultdict(int, peak_live_bytes=10 * GIB), [], holders)

@@ -67,14 +67,12 @@ def test_pegasus_fails_on_a_crumb_and_the_outside_memory_is_named(reports):
     assert "2.70 GiB used outside Repage" in error and "what else uses this GPU" in error
 
 
-def test_protenix_spills_for_its_long_sample_and_then_only_its_state(reports):
+def test_protenix_spills_for_its_long_sample_and_then_comes_home(reports):
     protenix = reports["protenix"]
     for allocator in ("default", "repage"):
         assert "Tried to allocate 22.00 GiB" in protenix[allocator]["error"]
-    *steps, last = [step["spilled_bytes"] for step in protenix["spill"]["steps"]]
-    assert [spilled > 0 for spilled in steps] == [False, False, False, True, False]
-    # The next step() sends Adam's state, two floats for each of 1.88 million weights, in case it comes again.
-    assert last == pytest.approx(2 * 4 * 1.88e6, rel=0.01)
+    *before, long, after, last = [step["spilled_bytes"] for step in protenix["spill"]["steps"]]
+    assert before == [0, 0, 0] and long > 0 and after <= 16 * MIB and last == 0
 
 
 @pytest.mark.parametrize("name", TRULY_SHORT)
@@ -93,13 +91,20 @@ def test_spill_sends_only_the_block_that_does_not_fit(reports, name):
     assert spill["repage"]["peak_spilled_bytes"] == pytest.approx(request, rel=0.01)
 
 
-def test_pegasus_spills_little_more_than_its_shortfall(reports):
-    """Its state leaves while the gradients that it makes room for are still on the host."""
-    spill, card = reports["pegasus"]["spill"], CARDS["pegasus"]
+def test_pegasus_takes_at_most_twice_its_shortfall_of_host_memory(reports):
+    """The host also keeps copies of what is back on the card."""
+    spill = reports["pegasus"]["spill"]
     shortfall = spill["peak_live_bytes"] - spill["room_bytes"]
-    assert spill["error"] is None and shortfall > 0
-    assert shortfall <= spill["repage"]["peak_spilled_bytes"] <= shortfall + 0.08 * card
-    assert spill["steps"][1]["spilled_bytes"] <= shortfall + 0.03 * card
+    assert spill["error"] is None and 0 < shortfall <= spill["repage"]["peak_spilled_bytes"] <= 2 * shortfall
+
+
+def test_pegasus_needs_little_more_host_memory_than_its_shortfall(reports, run_repage):
+    spill = reports["pegasus"]["spill"]
+    host = spill["peak_live_bytes"] - spill["room_bytes"] + int(0.08 * CARDS["pegasus"])
+    options = "--simulate", f"{spill['room_bytes'] // MIB}MiB", "--spill", f"{host // MIB}MiB"
+    program = "import programs; list(programs.pegasus())"
+    done = run_repage("run", *options, "-c", program, cwd=RUN.parent, simulated=False)
+    assert "the job fits" in done.stderr
 
 
 @pytest.mark.parametrize(

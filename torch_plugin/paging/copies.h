@@ -4,7 +4,8 @@
 // - A copy starts after the work that is queued on the storage's stream. That covers the kernels that wrote
 //   the source, and the earlier users of the destination, whose block belongs to the same stream.
 // - The storage's stream *joins* the copy, by waiting for its event, before the storage is pointed at the
-//   destination, before a call writes to it, and before either block is freed.
+//   destination, before a call writes to it, and before either block is freed. So does the stream that
+//   allocated it, on which the program may launch a kernel with its address at any time.
 // - Any other stream waits for the latest copy before its first use. The storage then changes over to that
 //   stream, or stops moving.
 #pragma once
@@ -13,20 +14,32 @@
 
 namespace repage::paging {
 
+// By PyTorch, or by another library.
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (stream != nullptr) C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+  return capture != cudaStreamCaptureStatusNone;
+}
+
 class Copies {
  public:
   // From the storage's block to its twin.
   void start(Held& held, Tracked& tracked) {
     held.use_device();
     cudaStream_t& lane = tracked.on_host ? to_card_ : to_host_;
-    if (lane == nullptr) C10_CUDA_CHECK(cudaStreamCreateWithFlags(&lane, cudaStreamNonBlocking));
-    record(queued_, tracked.stream);
-    C10_CUDA_CHECK(cudaStreamWaitEvent(lane, queued_));
+    order(lane, tracked.stream);
     start_on(lane, tracked);
     tracked.is_unjoined = true;
   }
 
-  // The same on a stream of the program's.
+  // Later copies start after the work that is queued on a stream now.
+  void hold_back_for(Held& held, cudaStream_t stream) {
+    held.use_device();
+    order(to_card_, stream);
+    order(to_host_, stream);
+  }
+
+  // From the storage's block to its twin, on a stream of the program's.
   void start_on(cudaStream_t stream, Tracked& tracked) {
     C10_CUDA_CHECK(cudaMemcpyAsync(tracked.twin, tracked.address, tracked.bytes, cudaMemcpyDefault, stream));
     try {
@@ -39,14 +52,21 @@ class Copies {
   }
 
   static void join(Held& held, Tracked& tracked) {
-    if (tracked.is_unjoined) make_wait(held, tracked.stream, tracked);
+    if (!tracked.is_unjoined) return;
+    make_wait(held, tracked.stream, tracked);
+    if (tracked.first_stream != tracked.stream) make_wait(held, tracked.first_stream, tracked);
     tracked.is_unjoined = false;
   }
 
   static void make_wait(Held& held, cudaStream_t stream, const Tracked& tracked) {
     if (tracked.copied == nullptr) return;
     held.use_device();
-    C10_CUDA_CHECK(cudaStreamWaitEvent(stream, tracked.copied));
+    if (is_capturing(stream)) {  // a graph cannot wait for an event from outside it
+      const c10::cuda::CUDAStreamCaptureModeGuard allowed_in_captures(cudaStreamCaptureModeRelaxed);
+      C10_CUDA_CHECK(cudaEventSynchronize(tracked.copied));
+    } else {
+      C10_CUDA_CHECK(cudaStreamWaitEvent(stream, tracked.copied));
+    }
   }
 
   // Makes the host wait, so that no stream has to. A stream that is being captured could not.
@@ -61,6 +81,12 @@ class Copies {
   }
 
  private:
+  void order(cudaStream_t& lane, cudaStream_t first) {
+    if (lane == nullptr) C10_CUDA_CHECK(cudaStreamCreateWithFlags(&lane, cudaStreamNonBlocking));
+    record(queued_, first);
+    C10_CUDA_CHECK(cudaStreamWaitEvent(lane, queued_));
+  }
+
   void record(cudaEvent_t& event, cudaStream_t stream) {
     if (event == nullptr && !spare_events_.empty()) {
       event = spare_events_.back();

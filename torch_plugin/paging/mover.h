@@ -30,12 +30,16 @@ class Mover {
     const auto found = table_.find(address);
     return found != table_.end() ? found->second : nullptr;
   }
-  auto all() const { return std::views::values(table_); }
-  std::vector<TrackedPtr> copy_of_all() const { return {all().begin(), all().end()}; }
+  std::vector<TrackedPtr> all() const {
+    std::vector<TrackedPtr> all;
+    all.reserve(table_.size());
+    for (const auto& [address, tracked] : table_) all.push_back(tracked);
+    return all;
+  }
 
-  void add(TrackedPtr tracked) {
+  void add(const TrackedPtr& tracked) {
     const Recount recount(*this, *tracked, false);
-    table_.emplace(tracked->address, std::move(tracked));
+    table_.emplace(tracked->address, tracked);
   }
 
   void remove(Held& held, const TrackedPtr& tracked) {
@@ -44,6 +48,8 @@ class Mover {
     tracked->is_dead = true;
     free_twin(held, *tracked);
     copies_.forget(*tracked);
+    // The program takes its block to belong to the stream that it allocated on.
+    if (tracked->stream != tracked->first_stream) record_stream(*tracked, tracked->first_stream, 0);
   }
 
   // What would be on the card if nothing were paged, less what is.
@@ -77,11 +83,10 @@ class Mover {
       tracked.was_only_saved = true;
   }
 
-  // For a stream that is not the storage's own.
+  // For a stream that is not the storage's own, or that is being captured.
   void admit(Held& held, Tracked& tracked, cudaStream_t stream) {
     Copies::make_wait(held, stream, tracked);
-    pin(held, tracked, held.newest_graph() < 0 ? Stay::kSpecialMemory : Stay::kSeveralStreams);
-    // The program takes its block to belong to the stream that it allocated on.
+    pin(held, tracked, is_capturing(stream) ? Stay::kSpecialMemory : Stay::kSeveralStreams);
     if (tracked.borrower ? *tracked.borrower != stream : tracked.stream_since != 0)
       record_stream(tracked, stream, REPAGE_TRANSIENT_STREAM);
   }
@@ -90,6 +95,7 @@ class Mover {
   // reused only once both streams have passed the free, and its next blocks belong to the new one.
   void hand_over(Held& held, Tracked& tracked, cudaStream_t stream) {
     Copies::make_wait(held, stream, tracked);
+    copies_.hold_back_for(held, tracked.stream);  // which may still be writing to another part of it
     discard_twin(held, tracked);
     for (cudaStream_t user : {std::exchange(tracked.stream, stream), stream}) record_stream(tracked, user, 0);
   }
@@ -105,8 +111,9 @@ class Mover {
     return is_in_no_graph(held, tracked) ? storage : nullptr;
   }
 
+  // A graph may hold any block that is older than it: an extension can read an address without being seen.
   bool is_in_no_graph(Held& held, const Tracked& tracked) const {
-    if (held.newest_graph() == 0 || (held.newest_graph() > 0 && !tracked.may_be_in_a_graph)) return true;
+    if (held.newest_graph() == 0) return true;
     repage_fw_placement found{};
     adapter::check(repage_fw_placement_of(device_.core, tracked.address, &found));
     return held.newest_graph() > 0 && found.era >= held.newest_graph();

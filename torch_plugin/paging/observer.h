@@ -56,9 +56,10 @@ class Observer {
   static Hold* hold(Visit& visit, const at::Tensor& tensor) {
     const uint32_t slot = visit.slots++;
     const c10::Storage* storage = storage_with_data(tensor);
-    visit.has_hidden_operands |=
-        tensor.is_sparse() || tensor.unsafeGetTensorImpl()->is_sparse_compressed() || tensor.is_nested();
+    if (tensor.is_sparse() || tensor.unsafeGetTensorImpl()->is_sparse_compressed() || tensor.is_nested())
+      visit.note_hidden_operands();
     if (storage == nullptr) return nullptr;
+    if (torch::autograd::get_current_graph_task_id() < 0) Visit::count_this_thread();
     const bool is_outermost = visit.calls.size() == 1;
     if (is_outermost)
       visit.bytes += static_cast<int64_t>(std::min(storage->nbytes(), tensor.numel() * tensor.itemsize()));
@@ -126,11 +127,14 @@ class Observer {
       visit.signature.born = oldest.born;
       with(*visit.pager, [&](Held& held) { visit.pager->begin(held, visit); });
     }
+    // A storage may be both an input and an output, and that must be known before it is fetched.
+    for (Input& input : inputs) {
+      input.is_written |= visit.writes_to_a_wrapper;
+      visit.holds[input.hold].is_written |= input.is_written;
+    }
     for (const Input& input : inputs) {
       Hold& it = visit.holds[input.hold];
-      with(*it.pager, [&](Held& held) {
-        it.pager->prepare(held, it, op, input.is_first, input.is_written || visit.writes_to_a_wrapper);
-      });
+      with(*it.pager, [&](Held& held) { it.pager->prepare(held, it, op, input.is_first, input.is_written); });
     }
     if (is_outermost && visit.pager != nullptr)
       with(*visit.pager, [&](Held& held) { visit.pager->fetch_ahead(held); });

@@ -28,6 +28,7 @@ struct Operator {
   Kind kind = Kind::kOther;
   Work work = Work::kBytes;
   bool is_backward = false;
+  bool is_copy = false;
   bool writes_undeclared = false;  // it may write to any operand
   std::vector<bool> writes;        // by argument, as its schema declares
   uint64_t key = 0;
@@ -57,6 +58,7 @@ struct Operator {
     for (const c10::Argument& argument : schema.arguments())
       writes.push_back(argument.alias_info() != nullptr && argument.alias_info()->isWrite());
     is_backward = has({"backward"});
+    is_copy = is({"copy_", "_to_copy", "_foreach_copy_"});
     kind = kind_of(schema);
     // Batch norm updates its statistics, cuDNN's recurrent layers their buffers, and an observer its ranges.
     // The schemas of other libraries are often inferred, and then declare nothing.
@@ -86,7 +88,7 @@ struct Operator {
             "requires_grad_"}))
       return Kind::kTransparent;
     if (is({"embedding", "index_select"})) return Kind::kGather;
-    if (has({"::_foreach_", "::_fused_ada", "::_fused_sgd", "::_amp_foreach"}) || is({"copy_", "_to_copy"}))
+    if (has({"::_foreach_", "::_fused_ada", "::_fused_sgd", "::_amp_foreach"}) || is_copy)
       return Kind::kOnePass;
     const bool multiplies = name.ends_with("mm") || is({"linear", "bilinear", "einsum", "lstm", "gru"}) ||
                             has({"matmul", "addmm", "attention", "convolution", "::conv", "rnn"});

@@ -56,7 +56,7 @@ class Pager {
   bool stop(Held& held) {
     wants_to_stop = wants_to_stop && is_following();
     if (!is_following()) return true;
-    const std::vector<TrackedPtr> all = mover_.copy_of_all();
+    const std::vector<TrackedPtr> all = mover_.all();
     if (std::ranges::any_of(all, [](const TrackedPtr& it) { return it->users != 0; })) return false;
     room_.forget_the_leaving();
     room_.set_budget(room_.measure());
@@ -106,6 +106,10 @@ class Pager {
     return block;
   }
 
+  bool make_room(Held& held, int64_t bytes) {
+    return may_move(held, current_stream().handle) && room_.make(held, bytes);
+  }
+
   void on_free(Held& held, void* pointer) {
     if (const TrackedPtr tracked = mover_.find(pointer)) {
       if (tracked->born >= step_began_) roster_.count_stays(held, *tracked, stays_of_the_dead_);
@@ -139,10 +143,12 @@ class Pager {
     tracked->visit = visit.number;
     tracked->place_in_visit = visit.holds.size();
     visit.holds.push_back({this, tracked, slot});
-    tracked->may_be_in_a_graph |= held.newest_graph() < 0;
-    if (const adapter::Stream stream = current_stream();
-        stream.handle != tracked->stream || tracked->borrower)
+    const adapter::Stream stream = current_stream();
+    if (is_capturing(stream.handle)) {
+      mover_.admit(held, *tracked, stream.handle);
+    } else if (stream.handle != tracked->stream || tracked->borrower) {
       meet_other_stream(held, *tracked, stream);
+    }
     return &visit.holds.back();
   }
 
@@ -163,7 +169,6 @@ class Pager {
     if (tracked.is_dead) return;
     if (op.kind == Operator::Kind::kSharing) mover_.pin(held, tracked, Stay::kCollective);
     hold.feeds_a_product |= op.kind == Operator::Kind::kProduct || op.kind == Operator::Kind::kForeign;
-    hold.is_written |= is_written;
     if (is_first && tracked.on_host && !hold.is_table)
       adapter::or_say("paging", [&] { fetch_for_call(held, hold, op); });
     if (is_written) mover_.discard_twin(held, tracked);
@@ -194,15 +199,16 @@ class Pager {
   // Lets go of the visit's operands on this device. Nothing may throw before all are let go.
   void end(Held& held, Visit& visit) {
     const auto mine = [this](const Hold& hold) { return hold.pager == this && !hold.tracked->is_dead; };
-    for (Hold& hold : visit.holds | std::views::filter(mine))
-      adapter::or_say("paging", [&] { let_go(held, visit, hold); });
+    for (Hold& hold : visit.holds) {
+      if (mine(hold)) adapter::or_say("paging", [&] { let_go(held, visit, hold); });
+    }
     if (visit.pager != this || !is_following()) return;
     const bool may_act = coach_->route() != nullptr && may_move(held, current_stream().handle);
     const double seconds =
         std::max({visit.arithmetic, static_cast<double>(visit.bytes) / Speeds::kMemory, Speeds::kLeastCall});
     Record record{visit.signature, {seconds, std::max(std::exchange(demand_, 0), demand())}, {}};
-    for (const Hold& hold : visit.holds | std::views::filter(mine)) {
-      if (hold.is_table) continue;
+    for (const Hold& hold : visit.holds) {
+      if (!mine(hold) || hold.is_table) continue;
       Tracked& tracked = *hold.tracked;
       record.operands.push_back({tracked.id, tracked.bytes, hold.slot, hold.is_written, hold.feeds_a_product,
                                  tracked.is_free_to_move()});
@@ -227,12 +233,8 @@ class Pager {
   int64_t demand() const { return room_.on_card() + mover_.bytes_away(); }
 
   bool may_move(Held& held, cudaStream_t stream) const {
-    if (state != State::kOn || held.newest_graph() < 0 ||
-        (Visit::current != nullptr && Visit::current->has_hidden_operands))
-      return false;
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;  // another library may capture a stream
-    if (stream != nullptr) C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
-    return capture == cudaStreamCaptureStatusNone;
+    return state == State::kOn && held.newest_graph() >= 0 && !Visit::any_has_hidden_operands() &&
+           !is_capturing(stream);
   }
 
   // A storage that streams pass back and forth within a few calls stays where it is.
@@ -240,7 +242,7 @@ class Pager {
     const size_t since = std::max(tracked.born, tracked.stream_since);
     const bool has_settled = since == 0 || coach_->now() >= since + kCallsOnAStream;
     if (!has_settled || tracked.stay != Stay::kNone || tracked.users != 1 || stream.flags != 0 ||
-        !may_move(held, stream.handle))
+        !may_move(held, stream.handle) || is_capturing(tracked.stream))
       return mover_.admit(held, tracked, stream.handle);
     mover_.hand_over(held, tracked, stream.handle);
     tracked.stream_since = coach_->now() + 1;
@@ -261,6 +263,8 @@ class Pager {
   bool lend(Held& held, Tracked& tracked) {
     c10::StorageImpl* storage = held.storage_of(tracked);
     if (storage == nullptr || data_of(*storage).get_deleter() != &adapter::free_block) return false;
+    // Another thread that took the address again meanwhile would get one that does not last.
+    if (tracked.stay == Stay::kAddressTaken && Visit::callers() > 1) return false;
     const adapter::Stream stream = current_stream();
     const repage_request request = adapter::request_for(static_cast<size_t>(tracked.bytes), stream, nullptr);
     void* block = room_.take(held, request, tracked.address, urge(true));
@@ -299,15 +303,16 @@ class Pager {
     const bool is_last = --tracked.users == 0;
     tracked.last_used = coach_->now();
     if (hold.is_written) tracked.last_written = coach_->now() + 1;
-    if (visit.computes_on_gpu && kind != Operator::Kind::kOnePass &&
-        (!hold.is_written || hold.feeds_a_product))
+    // Loading is a copy, or a write. An optimizer's pass is neither, although it writes.
+    if (visit.computes_on_gpu && !visit.op.is_copy &&
+        (!hold.is_written || hold.feeds_a_product || kind == Operator::Kind::kOnePass))
       tracked.has_been_computed_with = true;
     if (tracked.unproven) {
       tracked.unproven->fed_a_product |= (hold.feeds_a_product || hold.is_table) && visit.computes_on_gpu;
       tracked.unproven->calls = std::min(tracked.unproven->calls + (visit.computes_on_gpu ? 1 : 0), 2);
     }
     if (tracked.stay == Stay::kAddressTaken && !tracked.was_only_saved)
-      tracked.was_only_saved = kind == Operator::Kind::kOnePass && !visit.computes_on_gpu;
+      tracked.was_only_saved = visit.op.is_copy && !visit.computes_on_gpu;
     c10::StorageImpl* storage = is_last ? held.storage_of(tracked) : nullptr;
     if (storage != nullptr && tracked.borrower) mover_.end_loan(held, tracked, *storage);
     // A library's operator may keep the address of a buffer that it makes, or of an input that it only
@@ -332,7 +337,7 @@ class Pager {
 
   // For a new plan, or after a jump in the old one.
   void give_errands_afresh(Held& held) {
-    std::vector<TrackedPtr> all = mover_.copy_of_all();
+    std::vector<TrackedPtr> all = mover_.all();
     std::ranges::sort(all, {}, [](const TrackedPtr& it) { return it->id; });
     travellers_.clear();
     for (const TrackedPtr& it : all) {

@@ -107,6 +107,13 @@ class Pagers final : public adapter::PagingHooks {
     }
   }
 
+  bool make_room(adapter::Device& device, size_t bytes) override {
+    Pager* pager = active(device.index);
+    if (pager == nullptr) return false;
+    Held held = pager->hold();
+    return pager->is_following() && pager->make_room(held, static_cast<int64_t>(bytes));
+  }
+
   void settle() override {
     for_each([](Pager& pager) {
       Held held = pager.hold();
@@ -123,9 +130,7 @@ class Pagers final : public adapter::PagingHooks {
 
   void start(Pager& pager) {
     const c10::cuda::CUDAGuard guard(pager.device.index);
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    C10_CUDA_CHECK(cudaStreamIsCapturing(c10::cuda::getCurrentCUDAStream(), &capture));
-    if (adapter::newest_graph() < 0 || capture != cudaStreamCaptureStatusNone) return;
+    if (adapter::newest_graph() < 0 || is_capturing(c10::cuda::getCurrentCUDAStream())) return;
     {
       Held held = pager.hold();
       if (pager.state != Pager::State::kWanted) return;

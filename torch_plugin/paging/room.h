@@ -82,6 +82,11 @@ class Room {
     return ask(old, request, REPAGE_NO_SPILL);
   }
 
+  // Returns whether anything left.
+  bool make(Held& held, int64_t bytes) {
+    return !is_hopeless(bytes) && evict(held, std::max<int64_t>(bytes - available(), 0) + elbow_room()) != 0;
+  }
+
   // A block that is too small to be tracked would stay on the host for good, and so would cuBLAS's workspace.
   // They may have a part of the headroom, until something is found that can leave.
   void* take_from_headroom(const repage_request& request, bool is_workspace) {

@@ -41,10 +41,9 @@ class Roster {
     auto tracked = std::make_shared<Tracked>(storage, ++last_id_);
     tracked->address = data.get();
     tracked->bytes = static_cast<int64_t>(storage.nbytes());
-    tracked->stream = static_cast<cudaStream_t>(found.stream);
+    tracked->stream = tracked->first_stream = static_cast<cudaStream_t>(found.stream);
     tracked->on_host = found.host_bytes != 0;
     tracked->born = born.value_or(0);
-    tracked->may_be_in_a_graph = held.newest_graph() < 0 || found.era < held.newest_graph();
     if (!born) tracked->unproven.emplace();
     if (found.replaceable == 0 || found.pool != nullptr) tracked->stay = Stay::kSpecialMemory;
     if (const auto pinned = remembered_.find(&impl); pinned != remembered_.end())
@@ -63,7 +62,8 @@ class Roster {
       return storage && storage.device() == c10::Device(c10::kCUDA, device_.index) &&
              data_of(*storage.unsafeGetStorageImpl()).get() != nullptr;
     };
-    for (const Finding& finding : findings | std::views::filter(is_here)) {
+    for (const Finding& finding : findings) {
+      if (!is_here(finding)) continue;
       const c10::DataPtr& data = data_of(*finding.tensor->unsafe_storage().unsafeGetStorageImpl());
       // Such a tensor was made from memory that is not its own, as by torch.from_dlpack().
       if (!finding.tensor->unsafe_storage().resizable())
@@ -75,7 +75,8 @@ class Roster {
       size_t holders = 0;
     };
     std::unordered_map<Tracked*, Family> families;
-    for (const Finding& finding : findings | std::views::filter(is_here)) {
+    for (const Finding& finding : findings) {
+      if (!is_here(finding)) continue;
       const c10::Storage& storage = finding.tensor->unsafe_storage();
       if (storage.nbytes() < kLeastBytes) continue;
       const TrackedPtr tracked = track(held, storage, {});
@@ -88,7 +89,6 @@ class Roster {
       } else if (may_start_over(*tracked)) {
         tracked->unproven.emplace();
         tracked->stay = Stay::kNone;
-        tracked->may_be_in_a_graph = true;
         tracked->was_put_to_a_survey = false;
         set_tripwire(*storage.unsafeGetStorageImpl());
         unproven_.push_back(tracked);

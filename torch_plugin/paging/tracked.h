@@ -54,8 +54,9 @@ struct Tracked {
   WeakStorage storage;
   uint64_t id;
   int64_t bytes = 0;
-  cudaStream_t stream = nullptr;  // of its blocks
-  size_t born = 0;                // in calls, as are the next two
+  cudaStream_t stream = nullptr;        // of its blocks
+  cudaStream_t first_stream = nullptr;  // the same, until Mover::hand_over()
+  size_t born = 0;                      // in calls, as are the next two
   size_t last_used = 0;
   size_t last_written = 0;
   bool is_dead = false;
@@ -81,8 +82,7 @@ struct Tracked {
   std::optional<bool> was_only_saved;
   bool was_put_to_a_survey = false;  // since then
   bool has_been_computed_with = false;
-  bool may_be_in_a_graph = false;  // a capture used it, or came before it was tracked
-  size_t stream_since = 0;         // the call from which it has had its stream
+  size_t stream_since = 0;  // the call from which it has had its stream
 
   std::optional<Errand> errand;
   uint64_t visit = 0;  // the latest that holds it, and its place among that one's operands

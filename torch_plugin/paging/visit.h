@@ -41,10 +41,34 @@ struct Visit final : at::ObserverContext {
   int64_t bytes = 0;
   bool computes_on_gpu = false;  // it has a CUDA output, or writes to a CUDA input
 
-  // A sparse tensor's kernels reach storages that no call shows, so nothing may move meanwhile.
-  bool has_hidden_operands = false;
   // It writes to a subclass, whose code may do that with any kernel.
   bool writes_to_a_wrapper = false;
+
+  // A sparse tensor's kernels reach storages that no call shows, so no thread may move anything meanwhile.
+  void note_hidden_operands() {
+    if (!hiding_) hiding_.emplace(hiding_visits_);
+  }
+  static bool any_has_hidden_operands() { return hiding_visits_ != 0; }
+
+  // The program's living threads that have called an operator on a GPU, outside the backward pass.
+  static int callers() { return callers_; }
+  static void count_this_thread() { static thread_local const Counted counted(callers_); }
+
+ private:
+  class Counted {
+   public:
+    explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }
+    ~Counted() { --count_; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+
+   private:
+    std::atomic<int>& count_;
+  };
+
+  static inline std::atomic<int> hiding_visits_{0};
+  static inline std::atomic<int> callers_{0};
+  std::optional<Counted> hiding_;
 };
 
 }  // namespace repage::paging

@@ -20,6 +20,8 @@ class PagingHooks {
   // These come before the core hears of the free, or of the stream.
   virtual void on_free(Device& device, void* pointer) noexcept = 0;
   virtual void on_record_stream(Device& device, void* pointer, cudaStream_t stream) = 0;
+  // For a need that is no request, such as a wake. Returns whether anything left the card.
+  virtual bool make_room(Device& device, size_t bytes) = 0;
   // Finishes every copy, because a graph capture may be about to begin.
   virtual void settle() = 0;
 

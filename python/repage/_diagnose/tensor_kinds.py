@@ -72,7 +72,7 @@ def _addresses(tensor: torch.Tensor) -> list[int]:
         parts = [getattr(tensor, name)() for name in _SPARSE_PARTS[tensor.layout]]
     else:
         try:
-            return [tensor.untyped_storage().data_ptr()]
+            return [torch._C._data_address(tensor)]  # data_ptr() would keep the pager from moving it
         except RuntimeError:  # a wrapper that does not say what it wraps
             return []
     return [address for part in _tensors_in(parts, set()) for address in _addresses(part)]

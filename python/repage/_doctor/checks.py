@@ -15,7 +15,10 @@ from repage._toolchain import Torch
 from repage._units import format_bytes
 
 _DRIVER_FOR_CUDA = {12: "525", 13: "580"}  # the oldest NVIDIA driver series that runs each
-_INSTALL_DRIVER = "install NVIDIA's driver; in a container, pass the GPUs in (docker run --gpus all)"
+_INSTALL_DRIVER = (
+    "install NVIDIA's driver; in a container, pass the GPUs in (docker run --gpus all). "
+    "With no GPU, try `repage run --simulate 24GiB`"
+)
 _TORCH_SITE = "(see pytorch.org)"
 # For each library: what goes wrong if its workspaces are taken for tensors, and how to avoid that.
 _UNRECOGNISED = {

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import sys
 import threading
+from types import FrameType
 from typing import Any
 
 _MOST_OBJECTS = 5_000_000
@@ -42,8 +43,10 @@ def within_reach(classes: tuple[type, ...], least: int, limit: int) -> tuple[lis
     gc.freeze() has hidden. It takes about a second, and does not look through a data set.
     """
     wanted = set(map(id, subclasses(*classes)))
-    found, integers, seen = [], set(), set()
-    frontier = [sys.modules, *_variables(), *instances(*classes)]
+    found: list[Any] = []
+    integers: set[int] = set()
+    seen: set[int] = set()
+    frontier: list[Any] = [sys.modules, *_variables(), *instances(*classes)]
     while frontier and len(seen) < _MOST_OBJECTS:
         holders = []
         for it in frontier:
@@ -65,12 +68,24 @@ def _variables() -> list[object]:
     values: list[object] = []
     for thread, innermost in sys._current_frames().items():
         frame = innermost if thread != threading.get_ident() else None
+        inner: list[object] = []
         while frame is not None:
-            variables = frame.f_locals
-            values += [*variables.values(), frame.f_globals]
-            # Before Python 3.13 that is a copy which the frame keeps, and which would keep tensors alive.
-            is_copy = type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-            if is_copy and sys.getrefcount(variables) <= 3:  # unless the program has it from locals()
-                variables.clear()
+            # A callback of sys.settrace() or sys.setprofile() has the frame as an argument.
+            is_traced = frame.f_trace is not None or any(it is frame for it in inner)
+            inner = _take_variables(frame, is_traced)
+            values += [*inner, frame.f_globals]
             frame = frame.f_back
+    return values
+
+
+def _take_variables(frame: FrameType, is_traced: bool) -> list[object]:
+    """Before Python 3.13, `f_locals` is a copy which the frame keeps, and which would keep tensors alive. So
+    it is emptied, unless Python will write it back after a callback, or the program has it from locals().
+    """
+    variables, code = frame.f_locals, frame.f_code
+    values = list(variables.values())
+    is_copy = type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and not is_traced and sys.getrefcount(variables) <= 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):  # exec() may have added others
+            variables.pop(name, None)
     return values

@@ -184,7 +184,7 @@ sim_backing sim_backing_of(uint64_t address);
 
 /* Makes the `nth` call from now (1: the next), and `count` calls in all from there on, return `error` and do
  * nothing. Several faults may be set at once. For a child process: CUDA_SIM_FAIL="CALL NTH ERROR COUNT",
- * where CALL may be "any". */
+ * where CALL may be "any". An `error` of 0 leaves a call out unnoticed. */
 void sim_fail(const char* call, uint64_t nth, int error, uint64_t count);
 /* The calls failed since the last sim_clear_faults, and the base name of the latest ("" if none). */
 uint64_t sim_faults_fired(void);

@@ -36,7 +36,7 @@ Step training(size_t layers) {
   return step;
 }
 
-void add_lasting(Step& step, Tensor tensor) {
+void add_lasting(Step& step, StepTensor tensor) {
   tensor.lasting = true;
   for (Call& call : step.calls) call.demand += tensor.bytes;
   step.tensors.push_back(std::move(tensor));
@@ -48,7 +48,7 @@ std::vector<int64_t> on_card(const Step& step, const Plan& plan) {
   for (const Call& call : step.calls) bytes.push_back(call.demand);
   for (const size_t exile : plan.exiles) add_over(bytes, {0, bytes.size()}, -step.tensors[exile].bytes);
   for (const Trip& trip : plan.trips) {
-    const Tensor& tensor = step.tensors[trip.tensor];
+    const StepTensor& tensor = step.tensors[trip.tensor];
     add_over(bytes, {tensor.uses[trip.use].call + 1, trip.fetch}, -tensor.bytes);
   }
   return bytes;
@@ -65,7 +65,7 @@ double seconds_stalled(const Step& step, const Plan& plan) {
   for (size_t call = 0; call < 3 * calls; ++call) {
     for (const Trip& trip : trips) {
       if (trip.fetch % calls != call % calls) continue;
-      const Tensor& tensor = step.tensors[trip.tensor];
+      const StepTensor& tensor = step.tensors[trip.tensor];
       bus_is_free = std::max(bus_is_free, now) + static_cast<double>(tensor.bytes) / kBus;
       ready[call + next_use(step, tensor, trip.use) - trip.fetch] = bus_is_free;
     }
@@ -133,13 +133,13 @@ TEST(PagingPlan, RandomStepsFitWhereverTheirOperandsDo) {
     for (Call& call : step.calls) call = {static_cast<double>(1 + below(4000)) * 1e-6, 0};
     std::vector<int64_t> operands(step.calls.size());
     for (uint64_t id = 1, count = 1 + below(40); id <= count; ++id) {
-      Tensor tensor{id,
-                    static_cast<int64_t>(1 + below(300)) * kMB,
-                    below(2) == 0,
-                    below(2) == 0,
-                    below(2) == 0,
-                    below(2) == 0,
-                    {}};
+      StepTensor tensor{id,
+                        static_cast<int64_t>(1 + below(300)) * kMB,
+                        below(2) == 0,
+                        below(2) == 0,
+                        below(2) == 0,
+                        below(2) == 0,
+                        {}};
       for (size_t call = below(step.calls.size()); call < step.calls.size(); call += 1 + below(40)) {
         tensor.uses.push_back({call, static_cast<uint32_t>(id)});
         operands[call] += tensor.bytes;
@@ -157,7 +157,7 @@ TEST(PagingPlan, RandomStepsFitWhereverTheirOperandsDo) {
     for (size_t call = 0; call < bytes.size(); ++call)
       EXPECT_LE(bytes[call], std::max(card, operands[call])) << seed;
     for (const Trip& trip : plan.trips) {
-      const Tensor& tensor = step.tensors[trip.tensor];
+      const StepTensor& tensor = step.tensors[trip.tensor];
       EXPECT_TRUE(tensor.uses[trip.use].call < trip.fetch && trip.fetch <= next_use(step, tensor, trip.use))
           << seed;
       EXPECT_EQ(std::ranges::count(plan.exiles, trip.tensor), 0) << seed;

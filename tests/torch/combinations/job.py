@@ -234,11 +234,13 @@ class Job:
             for _ in range(self.say(self.chance.randint(1, 4))):
                 for index, tensor in enumerate(self.state()):
                     tensor[-1:].copy_(torch.tensor([self.clock + index], dtype=torch.float32))
-                before = [it.data_ptr() for it in self.state()]
+                before = [hex(torch._C._data_address(it)) for it in self.state()]
                 block(self.say(self.pick([1, 30])) * MIB)
                 self.optimizer.step()
                 assert [it[-1:].cpu().item() - self.clock for it in self.state()] == [0, 1, 2, 3]
-                self.reached["moves of state"] += before != [it.data_ptr() for it in self.state()]
+                self.reached["moves of state"] += before != [
+                    hex(torch._C._data_address(it)) for it in self.state()
+                ]
 
     def state(self):
         return [it[key] for it in self.optimizer.state.values() for key in ("exp_avg", "exp_avg_sq")]

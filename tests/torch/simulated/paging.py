@@ -5,7 +5,9 @@ import copy
 import ctypes
 import gc
 import io
+import sys
 import threading
+import traceback
 import warnings
 
 import torch
@@ -436,12 +438,11 @@ def a_job_may_run_on_another_stream_than_it_was_loaded_on():
     _assert_foreseen(lambda: model(_batch()), steps=10)
 
 
-def weights_move_beside_a_state_dict_and_a_graph_that_does_not_use_them():
+def weights_move_beside_a_state_dict():
     _start()
     model = _model(8)
     _kept = model.state_dict()
     model.extend(_model(16))
-    _graph = capture_copy(block(512))
     _assert_foreseen(lambda: model(_batch()))
     assert _moves(model[0].weight, lambda: model(_batch(3072)))
 
@@ -469,3 +470,69 @@ def a_smaller_batch_sends_less_to_the_host():
 
     *_, large, small = map(sent, [4096] * 4 + [4096, 1024] * 4)
     assert small == 0 and large > 64 * MIB, (small, large)
+
+
+def a_wake_gets_back_the_room_that_the_pager_filled():
+    _start(card=100)
+    with repage.region("cache"):
+        _cache = block(40 * MIB)
+    model = _model()
+    _warm(lambda: model(_batch()))
+    repage.sleep("cache")
+    _warm(lambda: model(_batch()))
+    repage.wake("cache")
+    assert repage.stats()["sleeping_bytes"] == 0
+    _assert_settled(lambda: model(_batch()))
+
+
+def old_state_stays_once_its_address_is_taken():
+    _start(card=260)
+    model = _model(12, trained=True)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step(rows=2048):
+        model(_batch(rows)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step(8)
+    _warm(step)
+    state = [it["exp_avg"] for it in optimizer.state.values()]
+    addresses = [hex(it.data_ptr()) for it in state]
+    _warm(step)
+    assert repage.paging_stats()["is_paging"] and list(map(_address, state)) == addresses
+
+
+def showing_an_error_holds_no_weight_back():
+    _start()
+    model = _model()
+    _warm(lambda: model(_batch()))
+    with raises(torch.OutOfMemoryError) as caught:
+        block(200 << 30)
+    assert "parameters" in "".join(traceback.format_exception(caught.value))
+    _assert_foreseen(lambda: model(_batch()), steps=20)
+
+
+def the_search_for_addresses_leaves_variables_alone():
+    _start()
+    done, counts = threading.Event(), []
+
+    def trace(*_):
+        done.wait(0.001)
+        return trace
+
+    def count():
+        number = 0
+        while not done.is_set():
+            number += 1
+        counts.append(number)
+
+    threading.settrace(trace)
+    thread = threading.Thread(target=count)
+    thread.start()
+    threading.settrace(None)
+    exec("added = 1")
+    _model()(_batch())
+    done.set()
+    thread.join()
+    assert counts and (sys.version_info >= (3, 13) or eval("added") == 1)

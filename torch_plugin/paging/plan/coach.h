@@ -114,7 +114,7 @@ class Coach {
     for (const Trip& trip : plan.trips) away.insert(trip.tensor);
     paged_ = {};
     for (const size_t it : away) {
-      const Tensor& tensor = step.tensors[it];
+      const StepTensor& tensor = step.tensors[it];
       (!tensor.lasting  ? paged_.passing
        : tensor.written ? paged_.rewritten
                         : paged_.constant) += tensor.bytes;

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <deque>
-#include <ranges>
 
 #include "timeline.h"
 
@@ -33,7 +32,8 @@ inline void time_fetches(std::span<const Call> calls, std::span<const int64_t> r
   };
   const size_t count = calls.size();
   std::vector<std::vector<Fetch*>> needed_at(count);
-  for (Fetch& fetch : fetches) needed_at[fetch.pause.end % count].push_back(&fetch);
+  for (auto it = fetches.rbegin(); it != fetches.rend(); ++it)
+    needed_at[it->pause.end % count].push_back(&*it);
 
   std::deque<UnderWay> queue;  // the front is needed last, and so is copied last
   int64_t bytes = 0;
@@ -43,7 +43,7 @@ inline void time_fetches(std::span<const Call> calls, std::span<const int64_t> r
     return true;
   };
   for (size_t now = 3 * count; now > 0; --now) {
-    for (Fetch* fetch : needed_at[now % count] | std::views::reverse) {
+    for (Fetch* fetch : needed_at[now % count]) {
       queue.push_back({fetch, now, fetch->seconds, now / count == 1});
       bytes += fetch->bytes;
     }

@@ -1,7 +1,7 @@
 // Foretells a step's peak from its first calls, for programs whose batches vary in size.
 //
-// Say that the planned step rose by 10 GiB, and had risen by 1 GiB at some call. If the present one has risen by
-// 0.5 GiB at that call, it will rise by about 5.
+// Say that the planned step rose by 10 GiB, and had risen by 1 GiB at some call. If the present one has risen
+// by 0.5 GiB at that call, it will rise by about 5.
 #pragma once
 
 #include <algorithm>

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
-#include <ranges>
 #include <unordered_map>
 
 #include "step.h"
@@ -79,9 +78,11 @@ class Journal {
 
   // Whether about the fewest bytes were live at the start of so many of the latest calls.
   bool began_low(size_t calls) const {
-    const auto [least, most] =
-        std::ranges::minmax(std::views::iota(latest(calls), now()) |
-                            std::views::transform([this](size_t it) { return at(it).call.demand; }));
+    int64_t least = at(latest(calls)).call.demand, most = least;
+    for (size_t call = latest(calls); call < now(); ++call) {
+      least = std::min(least, at(call).call.demand);
+      most = std::max(most, at(call).call.demand);
+    }
     return at(latest(calls)).call.demand <= least + (most - least) / 8;
   }
 
@@ -116,14 +117,14 @@ class Journal {
         const auto [place, is_new] = places.try_emplace(operand.id, step.tensors.size());
         if (is_new) step.tensors.push_back({.id = operand.id, .bytes = operand.bytes, .uses = {}});
         if (is_new) movable.push_back(true);
-        Tensor& tensor = step.tensors[place->second];
+        StepTensor& tensor = step.tensors[place->second];
         tensor.uses.push_back({call - begin, operand.slot});
         tensor.written |= operand.written && !tensor.lasting;
         tensor.needs_card |= operand.needs_card;
         if (!operand.movable && !tensor.lasting) movable[place->second] = false;
       }
     }
-    std::erase_if(step.tensors, [&](const Tensor& tensor) { return !movable[places[tensor.id]]; });
+    std::erase_if(step.tensors, [&](const StepTensor& tensor) { return !movable[places[tensor.id]]; });
     return step;
   }
 

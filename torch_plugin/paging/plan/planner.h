@@ -85,7 +85,8 @@ class Planner {
     for (const size_t tensor : candidates) {
       if (step_.tensors[tensor].bytes <= bytes) take(tensor);
     }
-    for (const size_t tensor : candidates | std::views::reverse) {
+    std::ranges::reverse(candidates);
+    for (const size_t tensor : candidates) {
       if (bytes > 0 && !exiled_[tensor]) take(tensor);
     }
   }
@@ -103,12 +104,12 @@ class Planner {
   void exile_what_no_call_can_hold() {
     std::vector<int64_t> in_pauses(calls_);
     std::vector<std::vector<size_t>> used_by(calls_);
-    const auto count_pauses = [&](const Tensor& tensor, int64_t bytes) {
+    const auto count_pauses = [&](const StepTensor& tensor, int64_t bytes) {
       for (size_t use = 0; use < pauses_of(tensor); ++use)
         add_over(in_pauses, pause_after(tensor, use), bytes);
     };
     for (size_t i = 0; i < step_.tensors.size(); ++i) {
-      const Tensor& tensor = step_.tensors[i];
+      const StepTensor& tensor = step_.tensors[i];
       count_pauses(tensor, tensor.bytes);
       if (!tensor.lasting || tensor.needs_card) continue;
       for (const Use& use : tensor.uses) used_by[use.call].push_back(i);
@@ -125,10 +126,10 @@ class Planner {
 
   // ---- Trips ----
 
-  Span pause_after(const Tensor& tensor, size_t use) const {
+  Span pause_after(const StepTensor& tensor, size_t use) const {
     return {tensor.uses[use].call + 1, next_use(step_, tensor, use)};
   }
-  const Tensor& tensor_of(const Pause& pause) const { return step_.tensors[pause.tensor]; }
+  const StepTensor& tensor_of(const Pause& pause) const { return step_.tensors[pause.tensor]; }
   int crossings(const Pause& pause) const {
     return tensor_of(pause).lasting && !tensor_of(pause).written ? 1 : 2;
   }
@@ -204,7 +205,7 @@ class Planner {
   void force_trips_over(size_t call) {
     for (const bool takes_any : {false, true}) {
       for (Pause& pause : pauses_) {
-        const Tensor& tensor = tensor_of(pause);
+        const StepTensor& tensor = tensor_of(pause);
         const bool has_one_use = tensor.lasting && !tensor.needs_card && tensor.uses.size() == 1;
         if (forced_[call] <= 0) return;
         if (!is_open(pause, pause.whole, call) || (!has_one_use && !takes_any)) continue;

@@ -31,7 +31,7 @@ class Route {
     }
     std::vector<std::vector<Leg>> legs(step.tensors.size());
     for (size_t i = 0; i < legs.size(); ++i) {
-      const Tensor& tensor = step.tensors[i];
+      const StepTensor& tensor = step.tensors[i];
       for (size_t use = 0; use < pauses_of(tensor); ++use)
         legs[i].push_back({tensor.uses[use], tensor.uses[use].call, next_use(step, tensor, use)});
     }

@@ -21,7 +21,7 @@ struct Use {
   uint32_t slot;  // tells the tensors of one call apart
 };
 
-struct Tensor {
+struct StepTensor {
   uint64_t id = 0;
   int64_t bytes = 0;
   bool lasting = false;     // it lives through the whole step, as weights and optimizer state do
@@ -33,7 +33,7 @@ struct Tensor {
 
 struct Step {
   std::vector<Call> calls;
-  std::vector<Tensor> tensors;  // only those that may move
+  std::vector<StepTensor> tensors;  // only those that may move
 };
 
 // A tensor may leave the card after one of its uses. Its copy back is queued just before the call at `fetch`.
@@ -49,12 +49,12 @@ struct Plan {
 };
 
 // The position of the use after `use`. After a lasting tensor's last use comes its first in the next step.
-inline size_t next_use(const Step& step, const Tensor& tensor, size_t use) {
+inline size_t next_use(const Step& step, const StepTensor& tensor, size_t use) {
   return use + 1 < tensor.uses.size() ? tensor.uses[use + 1].call : tensor.uses[0].call + step.calls.size();
 }
 
 // How many of its uses have another after them.
-inline size_t pauses_of(const Tensor& tensor) {
+inline size_t pauses_of(const StepTensor& tensor) {
   return tensor.lasting || tensor.uses.empty() ? tensor.uses.size() : tensor.uses.size() - 1;
 }
 

@@ -166,7 +166,9 @@ def _obstacle(figures: Figures, verdict: Verdict) -> list[str]:
         return [_NOT_CUDA]
     if _on_windows(figures, verdict):
         return ["Repage runs only on Linux."]
-    return ["Repage needs torch 2.8 or later, and this is older."] if Clue.OLD_TORCH in figures.clues else []
+    if Clue.OLD_TORCH in figures.clues:
+        return ["This log comes from an older torch. Repage needs torch 2.8 or later."]
+    return []
 
 
 def _defragment(figures: Figures, verdict: Verdict) -> list[str]:

@@ -1,6 +1,7 @@
 """What `repage run --simulate` says at the end: whether the job fits the card, and what holds its peak."""
 
 import linecache
+import multiprocessing
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from repage._units import GIB, format_bytes
 _MOST_HOLDERS = 6
 _LONGEST_SOURCE = 70
 _CUDAS_OWN = GIB  # at most, for its context, its kernels and what the driver keeps of a card
+_NOT_COUNTED = f"On a real card, CUDA itself takes up to {_CUDAS_OWN // GIB} GiB, which is not counted here."
 
 
 def describe(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]:
@@ -33,6 +35,9 @@ def _verdict(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]
     failures = stats["failed_requests"]
     if failures and any("out of memory" in str(error) for error in uncaught):
         yield f"the job does not fit {card}."
+        if spilled := stats["peak_spilled_bytes"]:
+            yield f"It also used {format_bytes(spilled)} of host memory. Unless you gave `--spill` a size,"
+            yield "the limit was a share of this machine's memory. Give it what your real host can spare."
         yield "It stopped before its true peak. To see that, simulate a larger card."
         return
     if uncaught and not isinstance(uncaught[0], KeyboardInterrupt):
@@ -40,17 +45,20 @@ def _verdict(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]
         yield "It may need computed values, or what is not simulated, such as NCCL, cuFFT or torch.compile."
         return
     so_far = "up to the interruption, " if uncaught else ""
+    if multiprocessing.parent_process():  # a worker's exception goes to its parent, unseen from here
+        so_far = "as far as this worker got, "
     if failures:
         times = "once" if failures == 1 else f"{failures:,} times"
         yield f"{so_far}the job ran out of memory {times} on {card}, and caught the error."
         yield "It fits only if it recovered from that, as a search for a batch size does."
     elif spilled := stats["peak_spilled_bytes"]:
         yield f"{so_far}the job fits {card}, with up to {format_bytes(spilled)} in host memory."
+        yield _NOT_COUNTED
     else:
         spare = max(device.capacity - stats["peak_live_bytes"], 0)
         fits = "fits" if spare >= _CUDAS_OWN else "barely fits"
         yield f"{so_far}the job {fits} {card}, with {format_bytes(spare)} to spare."
-        yield f"On a real card, CUDA itself takes up to {_CUDAS_OWN // GIB} GiB, which is not counted here."
+        yield _NOT_COUNTED
 
 
 def _place(line: Line) -> str:
