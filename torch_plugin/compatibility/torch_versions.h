@@ -31,11 +31,11 @@ using CommonConfig = cca::CUDAAllocatorConfig;
 
 // Whether one of a storage's references is that of its Python object. From 2.10 on, that object keeps its
 // reference for the storage's whole life. Before, it has one only while the program holds it.
-inline bool is_held_by_its_wrapper([[maybe_unused]] const c10::StorageImpl& storage) {
+inline bool is_held_by_its_wrapper(c10::StorageImpl& storage) {
 #if REPAGE_TORCH_VERSION >= 210
   return storage.pyobj_slot()->load_pyobj() != nullptr;
 #else
-  return false;
+  return storage.pyobj_slot()->_unchecked_untagged_pyobj() != nullptr && !storage.pyobj_slot()->owns_pyobj();
 #endif
 }
 

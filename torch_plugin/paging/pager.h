@@ -262,7 +262,7 @@ class Pager {
 
   bool lend(Held& held, Tracked& tracked) {
     c10::StorageImpl* storage = held.storage_of(tracked);
-    if (storage == nullptr || data_of(*storage).get_deleter() != &adapter::free_block) return false;
+    if (storage == nullptr || !is_plain(*storage)) return false;
     // Another thread that took the address again meanwhile would get one that does not last.
     if (tracked.stay == Stay::kAddressTaken && Visit::callers() > 1) return false;
     const adapter::Stream stream = current_stream();
@@ -319,9 +319,9 @@ class Pager {
     // registers.
     const bool may_be_kept =
         kind == Operator::Kind::kForeign && (!hold.is_declared || !visit.computes_on_gpu);
-    const bool is_plain = storage != nullptr && data_of(*storage).get() == tracked.address &&
-                          data_of(*storage).get_deleter() == &adapter::free_block;
-    if (may_be_kept || (is_last && !is_plain)) mover_.pin(held, tracked, Stay::kAddressTaken);
+    const bool is_unchanged =
+        storage != nullptr && data_of(*storage).get() == tracked.address && is_plain(*storage);
+    if (may_be_kept || (is_last && !is_unchanged)) mover_.pin(held, tracked, Stay::kAddressTaken);
     if (is_last && tracked.stay == Stay::kNone) set_tripwire(*storage);
   }
 

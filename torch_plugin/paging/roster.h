@@ -34,8 +34,7 @@ class Roster {
       return nullptr;
     }
     repage_fw_placement found{};
-    if (data.get_deleter() != &adapter::free_block || !c10::impl::cow::has_simple_data_ptr(impl) ||
-        repage_fw_placement_of(device_.core, data.get(), &found) != REPAGE_OK) {
+    if (!is_plain(impl) || repage_fw_placement_of(device_.core, data.get(), &found) != REPAGE_OK) {
       return nullptr;
     }
     auto tracked = std::make_shared<Tracked>(storage, ++last_id_);

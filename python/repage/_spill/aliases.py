@@ -17,6 +17,8 @@ from torch.autograd.graph import get_gradient_edge
 
 from repage._torch import objects
 
+_CAPSULES_HOLD_VIEWS = torch.__version__ < "2.10"  # which look just like those that autograd saves
+
 
 def held_elsewhere(storages: Collection[UntypedStorage], tensors: Iterable[Tensor]) -> set[UntypedStorage]:
     """`tensors` are those through which the caller reached the storages."""
@@ -85,7 +87,8 @@ def _has_unknown_holder(storage: UntypedStorage, views: Collection[Tensor], refe
         unknown = tensor._use_count() - 1 - references[id(tensor)]
         if unknown > 0 and not ((tensor.requires_grad or unknown == 1) and _is_in_autograd(tensor)):
             return True
-    return unknown_views(storage, len(views)) > 0 and not any(it.requires_grad for it in views)
+    may_be_autograds = not _CAPSULES_HOLD_VIEWS and any(it.requires_grad for it in views)
+    return unknown_views(storage, len(views)) > 0 and not may_be_autograds
 
 
 def _is_in_autograd(tensor: Tensor) -> bool:

@@ -70,12 +70,16 @@ def _variables() -> list[object]:
         frame = innermost if thread != threading.get_ident() else None
         inner: list[object] = []
         while frame is not None:
-            # A callback of sys.settrace() or sys.setprofile() has the frame as an argument.
-            is_traced = frame.f_trace is not None or any(it is frame for it in inner)
-            inner = _take_variables(frame, is_traced)
+            inner = _take_variables(frame, _is_traced(frame, inner))
             values += [*inner, frame.f_globals]
             frame = frame.f_back
     return values
+
+
+def _is_traced(frame: FrameType, inner: list[object]) -> bool:
+    """A callback of sys.settrace() or sys.setprofile() has the frame as an argument, perhaps in `*args`."""
+    arguments = [*inner, *(it[0] for it in inner if type(it) is tuple and it)]
+    return bool(frame.f_trace or threading.getprofile()) or any(it is frame for it in arguments)
 
 
 def _take_variables(frame: FrameType, is_traced: bool) -> list[object]:

@@ -260,7 +260,9 @@ def offload_moves_what_only_pytorch_holds():
     loss.backward()
     _wrapped = torch.nn.parallel.DistributedDataParallel(layer, init_sync=False)
     _views = layer.state_dict(), layer.weight.grad[3:], layer.weight.t()
-    frozen = torch.jit.script(torch.nn.Linear(1024, 1024, bias=False, device="cuda").requires_grad_(False))
+    frozen = torch.nn.Linear(1024, 1024, bias=False, device="cuda").requires_grad_(False)
+    if hasattr(torch.jit, "script"):  # torch 2.16 has none
+        frozen = torch.jit.script(frozen)
     assert repage.offload(layer, frozen) == 12 * MIB
 
 

@@ -32,8 +32,8 @@ inline void time_fetches(std::span<const Call> calls, std::span<const int64_t> r
   };
   const size_t count = calls.size();
   std::vector<std::vector<Fetch*>> needed_at(count);
-  for (auto it = fetches.rbegin(); it != fetches.rend(); ++it)
-    needed_at[it->pause.end % count].push_back(&*it);
+  for (Fetch& fetch : fetches) needed_at[fetch.pause.end % count].push_back(&fetch);
+  for (auto& at_one_call : needed_at) std::ranges::reverse(at_one_call);
 
   std::deque<UnderWay> queue;  // the front is needed last, and so is copied last
   int64_t bytes = 0;

@@ -7,7 +7,7 @@ from repage._units import format_bytes
 _PAGED = {
     "constant": "frozen weights",
     "passing": "activations and gradients",
-    "rewritten": "optimizer state and trained weights",
+    "rewritten": "optimizer state and weights that may change",
 }
 _STAYED = {
     "address_taken": "code outside PyTorch's operators took their address",
