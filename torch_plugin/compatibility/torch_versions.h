@@ -3,6 +3,7 @@
 #pragma once
 
 #include <c10/core/StorageImpl.h>
+#include <c10/core/impl/COW.h>
 #include <c10/cuda/CUDAAllocatorConfig.h>
 
 #include <map>
@@ -38,6 +39,30 @@ inline bool is_held_by_its_wrapper(c10::StorageImpl& storage) {
   return storage.pyobj_slot()->_unchecked_untagged_pyobj() != nullptr && !storage.pyobj_slot()->owns_pyobj();
 #endif
 }
+
+// The pager's tripwire (paging/tracked.h), which a storage loses when its address is taken.
+#if REPAGE_TORCH_VERSION >= 213
+// It is a materializer that does nothing. The older way would make a copy on torch 2.16.
+inline bool may_set_tripwire(c10::StorageImpl& storage) { return !storage.has_materializer(); }
+inline bool has_tripwire(c10::StorageImpl& storage) {
+  return storage.has_materializer() &&
+         !c10::impl::cow::is_cow_data_ptr(storage._mutable_data_ptr_no_checks());
+}
+inline void set_tripwire(c10::StorageImpl& storage) {
+  if (may_set_tripwire(storage)) storage.set_materializer([](c10::StorageImpl*) {});
+}
+inline void remove_tripwire(c10::StorageImpl& storage) { storage.clear_materializer(); }
+#else
+// The storage is made copy-on-write, with no second owner.
+inline bool may_set_tripwire(c10::StorageImpl& storage) {
+  return c10::impl::cow::has_simple_data_ptr(storage);
+}
+inline bool has_tripwire(c10::StorageImpl& storage) {
+  return c10::impl::cow::is_cow_data_ptr(storage._mutable_data_ptr_no_checks());
+}
+inline void set_tripwire(c10::StorageImpl& storage) { c10::impl::cow::lazy_clone_storage(storage); }
+inline void remove_tripwire(c10::StorageImpl& storage) { storage.mutable_data_ptr(); }
+#endif
 
 inline void set_user_metadata([[maybe_unused]] trace::TraceEntry& entry,
                               [[maybe_unused]] const std::string& metadata) {

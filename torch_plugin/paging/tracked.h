@@ -5,11 +5,8 @@
 //
 // To learn of raw addresses, the storage has a *tripwire* between calls. Whoever takes its address with
 // data_ptr(), as Triton, DLPack and extensions do, removes that at no cost, and the pager sees it before its
-// next move. From torch 2.13 on, the tripwire is a materializer that does nothing. Before, the storage is
-// made copy-on-write, with no second owner.
+// next move.
 #pragma once
-
-#include <c10/core/impl/COW.h>
 
 #include "../requests/relocation.h"
 #include "plan/route.h"
@@ -98,29 +95,10 @@ using TrackedPtr = std::shared_ptr<Tracked>;
 inline const c10::DataPtr& data_of(c10::StorageImpl& storage) {
   return storage._mutable_data_ptr_no_checks();
 }
-
-#if REPAGE_TORCH_VERSION >= 213
 inline bool is_plain(c10::StorageImpl& storage) {
-  return data_of(storage).get_deleter() == &adapter::free_block && !storage.has_materializer();
+  return data_of(storage).get_deleter() == &adapter::free_block && adapter::may_set_tripwire(storage);
 }
-inline bool has_tripwire(c10::StorageImpl& storage) {
-  return data_of(storage).get_deleter() == &adapter::free_block && storage.has_materializer();
-}
-inline void set_tripwire(c10::StorageImpl& storage) {
-  if (is_plain(storage)) storage.set_materializer([](c10::StorageImpl*) {});
-}
-inline void remove_tripwire(c10::StorageImpl& storage) { storage.clear_materializer(); }
-#else
-inline bool is_plain(c10::StorageImpl& storage) {
-  return data_of(storage).get_deleter() == &adapter::free_block &&
-         c10::impl::cow::has_simple_data_ptr(storage);
-}
-inline bool has_tripwire(c10::StorageImpl& storage) {
-  return c10::impl::cow::is_cow_data_ptr(data_of(storage));
-}
-inline void set_tripwire(c10::StorageImpl& storage) { c10::impl::cow::lazy_clone_storage(storage); }
-inline void remove_tripwire(c10::StorageImpl& storage) { storage.mutable_data_ptr(); }
-#endif
+using adapter::has_tripwire, adapter::remove_tripwire, adapter::set_tripwire;
 
 // The held lock of one device's pager. Python's lock is never taken under it, since a thread that holds
 // Python's may be waiting for this one in a free.
