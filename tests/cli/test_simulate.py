@@ -79,6 +79,14 @@ def test_a_job_that_fills_the_host_too_is_told_of_that_limit():
     assert "`--spill` a size" in " ".join(fit.describe(device, [MemoryError("CUDA out of memory.")]))
 
 
+@pytest.mark.parametrize("held", [1, 8])
+def test_a_limit_is_suspected_if_the_card_never_filled(held):
+    device = Device(
+        0, "", 8 * GIB, defaultdict(int, peak_spilled_bytes=GIB, peak_held_bytes=held * GIB), [], []
+    )
+    assert ("`limit`" in " ".join(fit.describe(device, []))) == (held == 1)
+
+
 def test_a_worker_does_not_claim_that_it_finished(monkeypatch):
     monkeypatch.setattr("multiprocessing.parent_process", object)
     device = Device(0, "", 8 * GIB, defaultdict(int), [], [])

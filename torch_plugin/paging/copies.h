@@ -10,6 +10,8 @@
 //   stream, or stops moving.
 #pragma once
 
+#include <set>
+
 #include "tracked.h"
 
 namespace repage::paging {
@@ -28,6 +30,7 @@ class Copies {
     held.use_device();
     cudaStream_t& lane = tracked.on_host ? to_card_ : to_host_;
     order(lane, tracked.stream);
+    served_.insert(tracked.stream);
     start_on(lane, tracked);
     tracked.is_unjoined = true;
   }
@@ -49,6 +52,17 @@ class Copies {
       throw;
     }
     tracked.copy_number = ++started_;
+  }
+
+  // Makes a stream wait for every copy so far, unless all were of its own storages, which it joins anyway.
+  void catch_up(Held& held, cudaStream_t stream) {
+    if (served_.size() == served_.count(stream) || is_capturing(stream)) return;
+    held.use_device();
+    for (cudaStream_t lane : {to_host_, to_card_}) {
+      if (lane == nullptr) continue;
+      record(queued_, lane);
+      C10_CUDA_CHECK(cudaStreamWaitEvent(stream, queued_));
+    }
   }
 
   static void join(Held& held, Tracked& tracked) {
@@ -98,6 +112,7 @@ class Copies {
 
   cudaStream_t to_host_ = nullptr;
   cudaStream_t to_card_ = nullptr;
+  std::set<cudaStream_t> served_;  // the streams whose storages have been copied
   cudaEvent_t queued_ = nullptr;
   std::vector<cudaEvent_t> spare_events_;
   uint64_t started_ = 0;

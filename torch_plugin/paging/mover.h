@@ -108,7 +108,7 @@ class Mover {
       note_tripped(held, tracked);
       return nullptr;
     }
-    return is_in_no_graph(held, tracked) ? storage : nullptr;
+    return is_in_no_graph(held, tracked) && !is_capturing(tracked.stream) ? storage : nullptr;
   }
 
   // A graph may hold any block that is older than it: an extension can read an address without being seen.
@@ -160,6 +160,7 @@ class Mover {
     free_twin(held, tracked);
   }
 
+  void catch_up(Held& held, cudaStream_t stream) { copies_.catch_up(held, stream); }
   void finish_copy(Tracked& tracked) { copies_.finish(tracked); }
 
   // ---- Loans ----

@@ -144,7 +144,8 @@ class Observer {
     for (const c10::IValue& output : outputs) {
       for_each_tensor(output, [&](const at::Tensor& tensor) {
         visit.computes_on_gpu = true;
-        hold(visit, tensor);
+        Hold* held = hold(visit, tensor);
+        if (held != nullptr && visit.calls.size() <= visit.library_depth) held->is_librarys = false;
       });
     }
   }
@@ -168,6 +169,8 @@ class Observer {
       Visit::current = begun.get();
     }
     Visit::current->calls.push_back(&record);
+    if (op->kind == Operator::Kind::kForeign && Visit::current->library_depth == 0)
+      Visit::current->library_depth = Visit::current->calls.size();
     adapter::or_say("paging", [&] { enter(*Visit::current, *op, record.inputs()); });
     return begun;
   }
@@ -177,6 +180,7 @@ class Observer {
     Visit* visit = Visit::current;
     if (visit == nullptr || visit->calls.back() != &record) return;
     adapter::or_say("paging", [&] { leave(*visit, record.outputs()); });
+    if (visit->calls.size() == visit->library_depth) visit->library_depth = 0;
     visit->calls.pop_back();
     if (!visit->calls.empty()) return;
     pagers->for_each([&](Pager& pager) {

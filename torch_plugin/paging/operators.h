@@ -61,9 +61,10 @@ struct Operator {
     is_copy = is({"copy_", "_to_copy", "_foreach_copy_"});
     kind = kind_of(schema);
     // Batch norm updates its statistics, cuDNN's recurrent layers their buffers, and an observer its ranges.
-    // The schemas of other libraries are often inferred, and then declare nothing.
-    writes_undeclared =
-        kind == Kind::kForeign || has({"batch_norm", "instance_norm", "rnn", "rrelu", "fake_quant"});
+    // The schemas of other libraries are often inferred, and then declare nothing. "_native" is
+    // PyTorch's own.
+    writes_undeclared = (kind == Kind::kForeign && !name.starts_with("_native::")) ||
+                        has({"batch_norm", "instance_norm", "rnn", "rrelu", "fake_quant"});
     if (is({"mm", "addmm", "bmm", "baddbmm", "_addmm_activation", "_int_mm"})) work = Work::kMatrices;
     if (has({"::_scaled_dot_product_"}) && !has({"math"})) work = Work::kAttention;
     if (is({"convolution", "convolution_backward"})) work = Work::kConvolution;

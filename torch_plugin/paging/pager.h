@@ -106,6 +106,9 @@ class Pager {
     return block;
   }
 
+  // For a request that no operator makes. A storage's resize_() goes on to read the old block, unseen.
+  void catch_up(Held& held, cudaStream_t stream) { mover_.catch_up(held, stream); }
+
   bool make_room(Held& held, int64_t bytes) {
     return may_move(held, current_stream().handle) && room_.make(held, bytes);
   }
@@ -143,6 +146,8 @@ class Pager {
     tracked->visit = visit.number;
     tracked->place_in_visit = visit.holds.size();
     visit.holds.push_back({this, tracked, slot});
+    visit.holds.back().is_librarys =
+        is_new && visit.library_depth != 0 && visit.calls.size() > visit.library_depth;
     const adapter::Stream stream = current_stream();
     if (is_capturing(stream.handle)) {
       mover_.admit(held, *tracked, stream.handle);
@@ -317,8 +322,8 @@ class Pager {
     if (storage != nullptr && tracked.borrower) mover_.end_loan(held, tracked, *storage);
     // A library's operator may keep the address of a buffer that it makes, or of an input that it only
     // registers.
-    const bool may_be_kept =
-        kind == Operator::Kind::kForeign && (!hold.is_declared || !visit.computes_on_gpu);
+    const bool may_be_kept = hold.is_librarys || (kind == Operator::Kind::kForeign &&
+                                                  (!hold.is_declared || !visit.computes_on_gpu));
     const bool is_unchanged =
         storage != nullptr && data_of(*storage).get() == tracked.address && is_plain(*storage);
     if (may_be_kept || (is_last && !is_unchanged)) mover_.pin(held, tracked, Stay::kAddressTaken);
@@ -363,6 +368,7 @@ class Pager {
     if (coach_->route() == nullptr || verdict == Coach::Verdict::kPlan) room_.set_budget(budget);
     if (verdict != Coach::Verdict::kPlan) return false;
 
+    if (coach_->route() == nullptr) at_last_step_ = mover_.traffic;  // the learning was no step
     std::vector<Survivor> survivors;
     for (const TrackedPtr& it : mover_.all()) {
       survivors.push_back({it->id, it->bytes, it->born,

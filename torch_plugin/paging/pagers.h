@@ -83,7 +83,11 @@ class Pagers final : public adapter::PagingHooks {
     Pager* pager = active(device.index);
     if (pager == nullptr) return nullptr;
     Held held = pager->hold();
-    return pager->is_following() ? pager->allocate(held, request, purpose) : nullptr;
+    if (!pager->is_following()) return nullptr;
+    void* block = pager->allocate(held, request, purpose);
+    if (Visit::current == nullptr)
+      adapter::or_say("paging", [&] { pager->catch_up(held, static_cast<cudaStream_t>(request.stream)); });
+    return block;
   }
 
   void on_allocated(void* pointer, size_t size) override {

@@ -15,6 +15,7 @@ struct Hold {
   uint32_t slot;
   bool is_written = false;
   bool is_declared = false;  // the outermost call has it as an input or an output
+  bool is_librarys = false;  // a library's operator made it, and did not return it
   bool feeds_a_product = false;
   bool is_table = false;  // of a gather
 };
@@ -30,6 +31,7 @@ struct Visit final : at::ObserverContext {
   const Operator& op;
   uint64_t number;
   c10::SmallVector<const at::RecordFunction*, 4> calls;  // those that are under way, outermost first
+  size_t library_depth = 0;  // of the outermost of those that is a library's, or 0
   c10::SmallVector<Hold, 8> holds;
   c10::SmallVector<const void*, 4> allocated;
   uint32_t slots = 0;  // small tensors take one too, so that slots do not depend on the batch's size

@@ -10,6 +10,7 @@ from typing import Any
 
 _MOST_OBJECTS = 5_000_000
 _LONGEST_CONTAINER = 100_000
+_EVENTS = ("call", "return", "c_call", "c_return", "c_exception")
 _CONTAINERS = {id(it) for it in (list, tuple, dict, set)}
 
 
@@ -77,9 +78,11 @@ def _variables() -> list[object]:
 
 
 def _is_traced(frame: FrameType, inner: list[object]) -> bool:
-    """A callback of sys.settrace() or sys.setprofile() has the frame as an argument, perhaps in `*args`."""
+    """`inner` are the variables of the frame that it called. A callback of sys.settrace() or sys.setprofile()
+    has the frame and an event's name among them, perhaps in `*args`.
+    """
     arguments = [*inner, *(it[0] for it in inner if type(it) is tuple and it)]
-    return bool(frame.f_trace or threading.getprofile()) or any(it is frame for it in arguments)
+    return bool(frame.f_trace) or any(it is frame or (type(it) is str and it in _EVENTS) for it in arguments)
 
 
 def _take_variables(frame: FrameType, is_traced: bool) -> list[object]:
@@ -87,9 +90,10 @@ def _take_variables(frame: FrameType, is_traced: bool) -> list[object]:
     it is emptied, unless Python will write it back after a callback, or the program has it from locals().
     """
     variables, code = frame.f_locals, frame.f_code
+    if not code.co_flags & inspect.CO_OPTIMIZED:
+        return [variables]  # a namespace, which may be any mapping
     values = list(variables.values())
-    is_copy = type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED
-    if is_copy and not is_traced and sys.getrefcount(variables) <= 3:
+    if type(variables) is dict and not is_traced and sys.getrefcount(variables) <= 3:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):  # exec() may have added others
             variables.pop(name, None)
     return values

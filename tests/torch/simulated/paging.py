@@ -305,6 +305,25 @@ def a_librarys_operator_gets_its_weight_on_the_card():
     assert not any(on_host[-24:]) and repage.paging_stats()["step_late_bytes"] == 0
 
 
+def a_buffer_stays_that_a_library_keeps_inside_another_operator():
+    kept = []
+
+    def with_workspace(x):
+        kept.append(torch.empty(4 * MIB, dtype=torch.uint8, device="cuda"))
+        kept.append(hex(kept[0].data_ptr()))
+        return torch.empty_like(x)
+
+    library, overrides = torch.library.Library("paging", "DEF"), torch.library.Library("aten", "IMPL")
+    library.define("with_workspace(Tensor x) -> Tensor")
+    library.impl("with_workspace", with_workspace, "CUDA")
+    _start()
+    overrides.impl("sinc", torch.ops.paging.with_workspace, "CUDA")
+    model = _model()
+    model(_batch()).sinc()
+    _warm(lambda: model(_batch(3072)))
+    assert _address(kept[0]) == kept[1]
+
+
 def a_weight_that_stays_on_the_host_is_lent_to_products():
     _start()
     model = _model()

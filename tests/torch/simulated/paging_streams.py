@@ -147,3 +147,24 @@ def another_library_captures_an_operator():
     before = torch._C._data_address(source)
     block(30 * MIB)
     assert torch._C._data_address(source) == before
+
+
+def a_storage_grows_on_a_second_stream_while_it_moves():
+    _, side = _start(256)
+    ones = block(8 * MIB).copy_(_pinned(1))
+    _stall()
+    block(242 * MIB)
+    with torch.cuda.stream(side):
+        ones.untyped_storage().resize_(9 * MIB)
+        assert ones.cpu().min() == 1 and repage.paging_stats()["to_host_bytes"]
+
+
+def a_tensor_stays_while_another_library_captures_its_stream():
+    _, side = _start(256)
+    with torch.cuda.stream(side):
+        ones = block(8 * MIB).copy_(_pinned(1))
+    torch.cuda.synchronize()
+    stream, graph, relaxed = ctypes.c_void_p(side.cuda_stream), ctypes.c_void_p(), 2
+    assert runtime.cudaStreamBeginCapture(stream, relaxed) == 0
+    block(242 * MIB)
+    assert runtime.cudaStreamEndCapture(stream, ctypes.byref(graph)) == 0 and ones.cpu().min() == 1

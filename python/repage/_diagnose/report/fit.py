@@ -18,9 +18,15 @@ _NOT_COUNTED = f"On a real card, CUDA itself takes up to {_CUDAS_OWN // GIB} GiB
 def describe(device: Device, uncaught: Sequence[BaseException]) -> Iterator[str]:
     """`uncaught` is the exception that ended the process, if any, and its causes."""
     yield from _verdict(device, uncaught)
+    held = device.stats["peak_held_bytes"]
+    if (
+        device.stats["failed_requests"] or device.stats["peak_spilled_bytes"]
+    ) and held < device.capacity * 0.8:
+        yield f"It held at most {format_bytes(held)} of the card. If it has a `limit` or a memory fraction,"
+        yield "the answer is for that, and not for the whole card."
     by_line: Counter[Line] = Counter()
-    for held in device.at_peak:
-        by_line[held.line] += held.bytes
+    for holding in device.at_peak:
+        by_line[holding.line] += holding.bytes
     if not (total := by_line.total()):
         return
     yield f"What holds its peak of {format_bytes(device.stats['peak_live_bytes'])}:"
