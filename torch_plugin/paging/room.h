@@ -32,7 +32,6 @@ class Room {
     return capacity_ - std::max(elbow_room(), std::min(stranded_, capacity_ / kMostSlackPerCard));
   }
   void set_budget(int64_t bytes) { budget_ = bytes; }
-  int64_t budget() const { return budget_; }
 
   // The plan has no use for it on the card for a while.
   void let_leave(const TrackedPtr& tracked) {

@@ -24,7 +24,7 @@ def held_elsewhere(storages: Collection[UntypedStorage], tensors: Iterable[Tenso
     """`tensors` are those through which the caller reached the storages."""
     if not storages:
         return set()
-    arrays = [it for it in objects.subclasses(object) if "__cuda_array_interface__" in vars(it)]
+    arrays = objects.cuda_array_classes()
     found = objects.instances(Tensor, torch.jit.ScriptModule, *arrays)
     # The search misses what is older than a gc.freeze(). An array of such a tensor may be hidden too, so
     # the tensor stays if any library that makes arrays is loaded.

@@ -36,7 +36,7 @@ class _Finding(ctypes.Structure):
 
 
 def run() -> None:
-    arrays = [it for it in objects.subclasses(object) if "__cuda_array_interface__" in vars(it)]
+    arrays = objects.cuda_array_classes()
     kinds = (Tensor, torch.nn.Module, Optimizer, ctypes.c_void_p, ctypes.c_size_t, *arrays)
     found, integers = objects.within_reach(kinds, _LEAST_ADDRESS, _ADDRESS_LIMIT)
     roles: dict[int, tuple[Tensor, _Role]] = {}

@@ -24,6 +24,11 @@ def subclasses(*classes: type) -> list[type]:
     return list(found.values())
 
 
+def cuda_array_classes() -> list[type]:
+    """Those of any library whose objects give their address through `__cuda_array_interface__`."""
+    return [it for it in subclasses(object) if "__cuda_array_interface__" in vars(it)]
+
+
 def instances(*classes: type) -> list[Any]:
     """A thread that is building a tuple gets a SystemError if a list from gc.get_objects() also refers to
     that tuple. So the list is made, searched and emptied by one chain of lazy iterators, which runs no Python
